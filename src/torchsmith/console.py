@@ -1,0 +1,84 @@
+"""All output. Results go to standard output; progress, warnings and errors go to standard error."""
+
+import json
+import re
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
+_PLAIN_PROGRESS_SECONDS = 30
+
+Progress = Callable[[int, int], None]
+
+
+def redact(text: str) -> str:
+    return _CREDENTIALS.sub("***@", text) if "@" in text else text
+
+
+def result(text: str = "") -> None:
+    print(redact(text), flush=True)
+
+
+def result_json(value: object) -> None:
+    result(json.dumps(value, indent=2, default=str))
+
+
+def result_table(rows: Iterable[Sequence[str]]) -> None:
+    table = list(rows)
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        result("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def say(text: str, style: str = "") -> None:
+    if style and sys.stderr.isatty():
+        from rich.console import Console
+
+        Console(stderr=True).print(redact(text), style=style, markup=False, highlight=False, soft_wrap=True)
+    else:
+        print(redact(text), file=sys.stderr, flush=True)
+
+
+def warn(text: str) -> None:
+    say(f"warning: {text}", "yellow")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    minutes = round(seconds / 60)
+    return f"{minutes} min" if minutes < 100 else f"{minutes // 60} h {minutes % 60} min"
+
+
+@contextmanager
+def progress(label: str) -> Iterator[Progress]:
+    """Yields a function of (done, total): a bar on a terminal, and a line now and then elsewhere."""
+    started = last_line = time.monotonic()
+
+    def time_left(done: int, total: int) -> str:
+        return f"about {duration((time.monotonic() - started) * (total - done) / done)} left" if done else ""
+
+    def print_line(done: int, total: int) -> None:
+        nonlocal last_line
+        if time.monotonic() - last_line >= _PLAIN_PROGRESS_SECONDS:
+            last_line = time.monotonic()
+            say(f"  {label}: {done}/{total}, {time_left(done, total)}")
+
+    if not sys.stderr.isatty():
+        yield print_line
+        return
+
+    from rich import progress as bars
+    from rich.console import Console
+
+    columns = (
+        bars.TextColumn("  {task.description}", markup=False),
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+        bars.TextColumn("{task.fields[left]}"),
+    )
+    with bars.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(label, total=None, left="")
+        yield lambda done, total: bar.update(task, completed=done, total=total, left=time_left(done, total))

@@ -1,0 +1,122 @@
+"""Reading and writing files so that a crash or a second process never sees half of one."""
+
+import codecs
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from torchsmith import console
+from torchsmith.errors import UsageError
+
+
+def sha256(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def fingerprint(*inputs: object) -> str:
+    return hashlib.sha256(json.dumps(inputs, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def encoding_of(start: bytes) -> str:
+    """The Unicode encoding of a file, from its first bytes. The decoder drops any byte order mark."""
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    for name, high_bytes in (("utf-16-le", start[1:64:2]), ("utf-16-be", start[0:64:2])):
+        if high_bytes.count(0) > 0.7 * len(high_bytes) and start[:64].count(0) < 0.7 * len(start[:64]):
+            return name
+    return "utf-8-sig"
+
+
+def write_text(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    staged = path.with_name(f".{path.name}.{os.getpid()}")
+    staged.write_text(text, encoding="utf-8")
+    staged.replace(path)
+
+
+def write_json(path: Path, value: object) -> None:
+    write_text(path, json.dumps(value, indent=1) + "\n")
+
+
+def read_json(path: Path, newest_format: int = 1) -> dict[str, Any]:
+    """A versioned JSON file of ours, or {} where there is none."""
+    try:
+        value = json.loads(path.read_bytes())
+    except FileNotFoundError:
+        return {}
+    except ValueError as error:
+        raise UsageError(f"{path} is not valid JSON: {error}", "Restore the file, or delete it.") from error
+    if not isinstance(value, dict):
+        raise UsageError(f"{path} was not written by torchsmith", "Restore the file, or delete it.")
+    check_format(value.get("format"), newest_format, str(path))
+    return value
+
+
+def check_format(found: object, newest: int, where: str) -> None:
+    if not isinstance(found, int) or not 1 <= found <= newest:
+        raise UsageError(
+            f"{where} has format {found!r}, and this torchsmith reads up to format {newest}", "Update torchsmith."
+        )
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def fresh_folder(path: Path) -> Path:
+    remove(path)
+    path.mkdir(parents=True)
+    return path
+
+
+def symlink(link: Path, target: Path | str) -> None:
+    link.parent.mkdir(parents=True, exist_ok=True)
+    staged = link.with_name(f".{link.name}.{os.getpid()}")
+    staged.unlink(missing_ok=True)
+    staged.symlink_to(target)
+    staged.replace(link)
+
+
+@contextmanager
+def locked(path: Path, what: str = "") -> Iterator[None]:
+    """Holds `<path>.lock`, waiting for whoever has it."""
+    import filelock
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(path.with_name(path.name + ".lock"))
+    try:
+        lock.acquire(timeout=1)
+    except filelock.Timeout:
+        console.say(f"  waiting for another torchsmith that is using {what or path}")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def made_once(folder: Path) -> Iterator[bool]:
+    """Yields True, with the folder emptied, unless an earlier run filled it to the end."""
+    done = folder / ".complete"
+    if done.exists():
+        yield False
+        return
+    with locked(folder):
+        needed = not done.exists()
+        if needed:
+            fresh_folder(folder)
+        yield needed
+        done.touch()

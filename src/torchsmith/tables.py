@@ -1,0 +1,69 @@
+"""Reads TOML tables into frozen dataclasses, and says what is wrong where they do not fit."""
+
+import dataclasses
+import functools
+import types
+import typing
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import tomli
+
+from torchsmith import files
+from torchsmith.errors import UsageError, nearest
+
+T = TypeVar("T")
+_WORDS: dict[object, str] = {str: "text in quotes", int: "a whole number", float: "a number", bool: "true or false"}
+
+
+def load(kind: type[T], path: Path) -> T:
+    data = path.read_bytes()
+    try:
+        table = tomli.loads(data.decode(files.encoding_of(data)).replace("\r\n", "\n").replace("\r", "\n"))
+    except (tomli.TOMLDecodeError, UnicodeError) as error:
+        raise UsageError(f"{path} is not valid TOML in UTF-8: {error}", "Correct that line.") from error
+    files.check_format(table.pop("format", 1), 1, str(path))
+    return convert(kind, table, str(path))
+
+
+def convert(kind: type[T], value: object, where: str) -> T:
+    return typing.cast(T, _convert(kind, value, where))
+
+
+_hints = functools.cache(typing.get_type_hints)
+
+
+def _convert(kind: Any, value: object, where: str) -> object:
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (types.UnionType, typing.Union):
+        return _convert(arguments[0], value, where)
+    if origin is tuple:
+        return tuple(_convert(arguments[0], item, where) for item in (value if isinstance(value, list) else [value]))
+    if origin is typing.Literal:
+        if str(value).lower() not in arguments:
+            raise UsageError(f"{where}: {value!r} is not allowed", nearest(str(value), arguments))
+        return str(value).lower()
+    if origin is Mapping or dataclasses.is_dataclass(kind):
+        if not isinstance(value, dict):
+            raise UsageError(f"{where} must be a table, not {value!r}")
+        if origin is Mapping:
+            return {key: _convert(arguments[1], item, f"{where}: {key}") for key, item in value.items()}
+        return _instance(kind, value, where)
+    if type(value) is kind or (kind is float and type(value) is int):
+        return value
+    raise UsageError(f"{where} must be {_WORDS[kind]}, not {value!r}")
+
+
+def _instance(kind: Any, table: dict[str, object], where: str) -> object:
+    hints = _hints(kind)
+    values = {}
+    for key, value in table.items():
+        name = key.lower().replace("-", "_")
+        if name not in hints:
+            raise UsageError(f"{where}: unknown key {key!r}", nearest(name, hints))
+        values[name] = _convert(hints[name], value, f"{where}: {key}")
+    for field in dataclasses.fields(kind):
+        if field.name not in values and field.default is field.default_factory is dataclasses.MISSING:
+            raise UsageError(f"{where}: the key {field.name!r} is missing")
+    return kind(**values)

@@ -1,0 +1,195 @@
+"""The data files, typed. Each is read on first use."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, TypeVar
+
+from torchsmith import tables, versions
+from torchsmith.download import Remote
+from torchsmith.facts.conditions import When
+from torchsmith.options import Options
+
+DATA = Path(__file__).parent / "data"
+MACHINES = ("x86_64", "ppc64le", "aarch64")
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Series:
+    python_min: str
+    python_max: str
+    python_default: str
+    cuda_official: tuple[str, ...]
+    cuda_min: str
+    gcc_min: int
+    cudnn: tuple[int, ...]
+    arch_max: str
+    cuda_max: str | None = None
+    front_end: Literal["setup.py", "pep517"] = "setup.py"
+
+
+@dataclass(frozen=True)
+class Tag:
+    commit: str
+    vision: str
+
+
+@dataclass(frozen=True)
+class Releases:
+    series: Mapping[str, Series]
+    tags: Mapping[str, Tag]
+    vision_commits: Mapping[str, str]
+
+    @property
+    def newest(self) -> str:
+        return max(self.tags, key=versions.key)
+
+    def nearest_series(self, release: str) -> Series:
+        return _nearest(self.series, versions.series(release))
+
+    def vision_for(self, release: str) -> str:
+        if release in self.tags:
+            return self.tags[release].vision
+        major, minor, patch = versions.key(release)
+        # The two projects have counted in step since 1.2.
+        return f"0.{minor + (1 if major == 1 else 15)}.{patch}"
+
+
+@dataclass(frozen=True)
+class Part:
+    """One archive, and where its contents go."""
+
+    sha256: str
+    place: Mapping[str, str]
+    debian: str | None = None
+    wheel: str | None = None
+
+
+@dataclass(frozen=True)
+class CudaRelease:
+    gcc_min: int
+    gcc_max: int
+    driver: str
+    driver_min: str
+    arch_min: str
+    arch_max: str
+    machines: tuple[str, ...]
+    runfiles: Mapping[str, Remote] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Cuda:
+    licence: str
+    toolkits: Mapping[str, CudaRelease]
+
+    def nearest(self, version: str) -> CudaRelease:
+        return _nearest(self.toolkits, version)
+
+
+@dataclass(frozen=True)
+class Gpus:
+    usual: tuple[str, ...]
+    names: Mapping[str, tuple[str, ...]]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    machines: tuple[str, ...]
+    glibc: str
+    pytorch: tuple[Part, ...]
+    vision: tuple[Part, ...]
+    toolchain: tuple[Part, ...] = ()
+    empty: tuple[str, ...] = ()
+    conda: tuple[str, ...] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class BuildRule:
+    when: When = field(default_factory=When)
+    variables: Mapping[str, str] = field(default_factory=dict)
+    python: tuple[str, ...] = ()
+    conda: tuple[str, ...] = ()
+    cuda_conda: tuple[str, ...] = ()
+    cuda_parts: tuple[Part, ...] = ()
+
+
+@dataclass(frozen=True)
+class Build:
+    costs: Mapping[str, Mapping[str, float]]
+    rules: tuple[BuildRule, ...]
+
+
+@dataclass(frozen=True)
+class Pitfall:
+    id: str
+    when: When
+    cause: str
+    fix: str
+    refuse: bool = True
+
+
+@dataclass(frozen=True)
+class Submodules:
+    moved: Mapping[str, tuple[str, ...]]
+    rewritten: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class _Pitfalls:
+    pitfalls: tuple[Pitfall, ...]
+
+
+@dataclass(frozen=True)
+class _Configurations:
+    sessions: Mapping[str, Options]
+
+
+@functools.cache
+def releases() -> Releases:
+    return tables.load(Releases, DATA / "releases.toml")
+
+
+@functools.cache
+def cuda() -> Cuda:
+    return tables.load(Cuda, DATA / "cuda.toml")
+
+
+@functools.cache
+def gpus() -> Gpus:
+    return tables.load(Gpus, DATA / "gpus.toml")
+
+
+@functools.cache
+def build() -> Build:
+    return tables.load(Build, DATA / "build.toml")
+
+
+@functools.cache
+def pitfalls() -> tuple[Pitfall, ...]:
+    return tables.load(_Pitfalls, DATA / "pitfalls.toml").pitfalls
+
+
+@functools.cache
+def submodules() -> Submodules:
+    return tables.load(Submodules, DATA / "submodules.toml")
+
+
+@functools.cache
+def configurations() -> Mapping[str, Options]:
+    return tables.load(_Configurations, DATA / "configurations.toml").sessions
+
+
+@functools.cache
+def recipe(release: str) -> Recipe | None:
+    path = DATA / "recipes" / f"{release}.toml"
+    return tables.load(Recipe, path) if path.exists() else None
+
+
+def _nearest(table: Mapping[str, T], version: str) -> T:
+    """The entry for a version, else the last one before it, else the first."""
+    known = sorted(table, key=versions.key)
+    earlier = [name for name in known if versions.key(name) <= versions.key(version)]
+    return table[earlier[-1] if earlier else known[0]]

@@ -1,0 +1,78 @@
+"""Everything about a machine that a plan depends on."""
+
+import os
+import platform
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from torchsmith.errors import UsageError, nearest
+from torchsmith.facts import architectures, catalog
+from torchsmith.host import compilers, gpus, libraries, resources, toolkits
+from torchsmith.host.compilers import Compiler
+from torchsmith.host.gpus import Gpu
+from torchsmith.host.toolkits import Toolkit
+from torchsmith.options import Options
+
+_MACHINE_ALIASES = {
+    "amd64": "x86_64",
+    "arm64": "aarch64",
+    "power8": "ppc64le",
+    "power9": "ppc64le",
+    "ppc64el": "ppc64le",
+}
+
+
+@dataclass(frozen=True)
+class Host:
+    machine: str
+    glibc: str
+    cores: int
+    memory_gb: float
+    disk_gb: float
+    driver: str | None = None
+    gpus: tuple[Gpu, ...] = ()
+    toolkits: tuple[Toolkit, ...] = ()
+    compilers: tuple[Compiler, ...] = ()
+    # What was found in the folders that --cuda-home, --cudnn-home and --nccl-home name.
+    given_toolkit: Toolkit | None = None
+    given_cudnn: libraries.Library | None = None
+    given_nccl: libraries.Library | None = None
+
+
+# For advice that is not about this machine.
+PLAIN_MACHINE = Host("x86_64", glibc="2.34", cores=8, memory_gb=64, disk_gb=100)
+
+
+def probe(home: Path, options: Options, driver: gpus.Driver | None = None) -> Host:
+    driver = driver or gpus.probe()
+    return Host(
+        machine=platform.machine(),
+        glibc=glibc(),
+        cores=resources.cores(),
+        memory_gb=resources.memory_gb(),
+        disk_gb=resources.free_disk_gb(home),
+        driver=driver.version,
+        gpus=driver.gpus,
+        toolkits=toolkits.discover(),
+        compilers=compilers.discover(),
+        given_toolkit=toolkits.examine(Path(options.cuda_home)) if options.cuda_home else None,
+        given_cudnn=libraries.find("cudnn", Path(options.cudnn_home).expanduser()) if options.cudnn_home else None,
+        given_nccl=libraries.find("nccl", Path(options.nccl_home).expanduser()) if options.nccl_home else None,
+    )
+
+
+def glibc() -> str:
+    return (os.confstr("CS_GNU_LIBC_VERSION") or "glibc 0").split()[1]
+
+
+def described(host: Host, *, gpu: str | None, driver: str | None, machine: str | None) -> Host:
+    """Another machine. What is not described is taken from this one, except for what is installed."""
+    if not (gpu or driver or machine):
+        return host
+    name = _MACHINE_ALIASES.get((machine or "").lower(), (machine or host.machine).lower())
+    if name not in catalog.MACHINES:
+        raise UsageError(f"unknown machine {machine!r}", nearest(name, catalog.MACHINES))
+    if driver and not driver.replace(".", "").isdecimal():
+        raise UsageError(f"--driver takes a version such as 440.82, not {driver!r}")
+    found = tuple(Gpu(gpu, arch) for arch in architectures.parse(gpu)) if gpu else ()
+    return replace(host, machine=name, driver=driver, gpus=found, toolkits=())

@@ -1,0 +1,1 @@
+"""Chooses how to build, or refuses. Pure: no files, no network."""

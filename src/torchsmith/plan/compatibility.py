@@ -1,0 +1,78 @@
+"""Checks a release, a CUDA toolkit, a GCC and a machine against each other."""
+
+from collections.abc import Sequence
+
+from torchsmith.errors import nearest
+from torchsmith.facts import catalog
+from torchsmith.facts.conditions import Situation
+from torchsmith.facts.patchsets import PatchSet
+from torchsmith.plan.model import Notes
+from torchsmith.versions import key, series
+
+
+def check(now: Situation, python: str, sets: Sequence[PatchSet], notes: Notes) -> None:
+    _check_release(now, python, notes)
+    if now.cuda:
+        _check_toolkit(now, now.cuda, notes)
+        _check_release_with_cuda(now, now.cuda, sets, notes)
+    for pitfall in catalog.pitfalls():
+        if pitfall.when.holds(now):
+            notes.refuse(pitfall.id, pitfall.cause, pitfall.fix, only_warn=not pitfall.refuse)
+
+
+def _check_release(now: Situation, python: str, notes: Notes) -> None:
+    releases = catalog.releases()
+    facts, name = releases.nearest_series(now.release), f"PyTorch {series(now.release)}"
+    oldest = min(releases.tags, key=key)
+    if key(now.release) < key(oldest):
+        notes.refuse("release-too-old", f"{name} is older than torchsmith builds.", f"Use v{oldest} or later.")
+    elif key(now.release)[:2] > key(releases.newest)[:2]:
+        notes.warnings.append(f"{name} is newer than torchsmith's facts, and is planned like {releases.newest}.")
+    elif series(now.release) not in releases.series:
+        notes.refuse("unknown-release", f"There is no {name}.", nearest(now.release, releases.tags))
+    if now.gcc < facts.gcc_min:
+        notes.refuse("gcc-too-old", f"{name} needs GCC {facts.gcc_min} or later.", f"Use a gcc{facts.gcc_min} session.")
+    if not key(facts.python_min) <= key(python) <= key(facts.python_max):
+        notes.refuse(
+            "python-unsupported",
+            f"{name} is built for Python {facts.python_min} to {facts.python_max}, not {python}.",
+            f"Pass --python {facts.python_default}.",
+        )
+    if now.machine not in catalog.MACHINES:
+        notes.refuse("machine-unsupported", f"{now.machine} is not supported.", f"Use {', '.join(catalog.MACHINES)}.")
+
+
+def _check_toolkit(now: Situation, cuda: str, notes: Notes) -> None:
+    toolkits = catalog.cuda().toolkits
+    facts, newest = catalog.cuda().nearest(cuda), max(toolkits, key=key)
+    if key(cuda) > key(newest):
+        notes.warnings.append(f"CUDA {cuda} is newer than torchsmith's facts, and is planned like {newest}.")
+    elif cuda not in toolkits:
+        notes.refuse("unknown-cuda", f"There is no CUDA {cuda} that torchsmith knows.", nearest(cuda, toolkits))
+    if not facts.gcc_min <= now.gcc <= facts.gcc_max:
+        notes.refuse(
+            "gcc-too-new" if now.gcc > facts.gcc_max else "gcc-too-old-for-nvcc",
+            f"nvcc {cuda} accepts GCC {facts.gcc_min} to {facts.gcc_max}, not {now.gcc}.",
+            f"Use a gcc{facts.gcc_max} session. The machine's own GCC does not matter.",
+        )
+    if now.machine not in facts.machines:
+        fitting = [version for version, toolkit in toolkits.items() if now.machine in toolkit.machines] or ["none"]
+        notes.refuse(
+            "cuda-not-for-machine",
+            f"CUDA {cuda} does not exist for {now.machine}.",
+            f"Use a CUDA from {fitting[0]} to {fitting[-1]}.",
+        )
+
+
+def _check_release_with_cuda(now: Situation, cuda: str, sets: Sequence[PatchSet], notes: Notes) -> None:
+    facts, name = catalog.releases().nearest_series(now.release), f"PyTorch {series(now.release)}"
+    limits = [facts.cuda_max, *(patch_set.about.raises_cuda_max for patch_set in sets)] if facts.cuda_max else []
+    highest = max(filter(None, limits), key=key, default=None)
+    fix = f"Use CUDA {facts.cuda_official[-1]}, or another release with --tag."
+    if key(cuda) < key(facts.cuda_min):
+        notes.refuse("cuda-too-old", f"{name} needs CUDA {facts.cuda_min} or later, not {cuda}.", fix)
+    elif highest and key(cuda) > key(highest):
+        fix += f' If a patch set of yours ports it, give that set `raises_cuda_max = "{cuda}"`.'
+        notes.refuse("cuda-too-new", f"{name} does not compile with a CUDA after {highest}.", fix)
+    elif cuda not in facts.cuda_official:
+        notes.warnings.append(f"Upstream tested {name} with CUDA {', '.join(facts.cuda_official)}, not {cuda}.")

@@ -1,0 +1,127 @@
+"""The planner's input and its answer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from torchsmith.download import Remote
+from torchsmith.errors import Problem
+from torchsmith.facts.catalog import Part
+from torchsmith.facts.patchsets import PatchSet
+from torchsmith.host.compilers import Compiler
+from torchsmith.host.libraries import Library
+from torchsmith.host.toolkits import Toolkit
+from torchsmith.options import Options
+from torchsmith.plan.session import Session
+
+
+@dataclass(frozen=True)
+class Sources:
+    release: str
+    from_recipe: bool = False
+    applied: tuple[str, ...] = ()  # the sets that `invoke patch` has put on the checkout
+    label: str = ""  # tells a branch or a commit from the release that it is planned like
+
+
+@dataclass(frozen=True)
+class Request:
+    session: Session
+    options: Options
+    sources: Sources
+    known_sets: Mapping[str, PatchSet] = field(default_factory=dict)
+    wanted_sets: tuple[PatchSet, ...] = ()
+
+
+@dataclass(frozen=True)
+class Packages:
+    """One conda-forge prefix."""
+
+    label: str
+    machine: str
+    glibc: str
+    specs: tuple[str, ...]
+    extras: tuple[Part, ...] = ()
+    # Solved with, but not installed: a build must never see a second CUDA toolkit.
+    without: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class CudaPlan:
+    version: str
+    provider: Literal["machine", "conda-forge", "runfile"]
+    architectures: tuple[str, ...]
+    toolkit: Toolkit | None = None
+    runfile: Remote | None = None
+    packages: Packages | None = None
+    # Where these are None and the feature is on, the library is in `packages`.
+    cudnn: Library | None = None
+    nccl: Library | None = None
+
+
+@dataclass(frozen=True)
+class Choice:
+    what: str
+    value: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Estimate:
+    download_gb: float
+    disk_gb: float
+    minutes: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    session: str
+    options: Options
+    sources: Sources
+    version: str
+    vision_version: str
+    machine: str
+    python: str
+    gcc: int
+    host_compiler: Compiler | None
+    profile: str
+    front_end: str
+    cuda: CudaPlan | None
+    packages: Packages
+    requirements: tuple[str, ...]
+    patch_sets: tuple[PatchSet, ...]  # for the session's copy of the tree, in order
+    variables: Mapping[str, str]
+    jobs: int
+    estimate: Estimate
+    choices: tuple[Choice, ...]
+    warnings: tuple[str, ...]
+    problems: tuple[Problem, ...]
+
+    @property
+    def features(self) -> dict[str, bool]:
+        return {
+            name.removeprefix("USE_").lower(): is_on(value)
+            for name, value in sorted(self.variables.items())
+            if name.startswith("USE_") and not name.startswith(("USE_SYSTEM_", "USE_STATIC_"))
+        }
+
+
+def is_on(value: str) -> bool:
+    return value.strip().upper() in ("1", "ON", "TRUE", "YES", "Y")
+
+
+@dataclass
+class Notes:
+    """What the planner has to say, gathered as it goes."""
+
+    choices: list[Choice] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+
+    def choose(self, what: str, value: object, reason: str) -> None:
+        self.choices.append(Choice(what, str(value), reason))
+
+    def refuse(self, problem_id: str, cause: str, fix: str, *, only_warn: bool = False) -> None:
+        if only_warn:
+            self.warnings.append(f"{cause} {fix}")
+        else:
+            self.problems.append(Problem(problem_id, cause, fix))

@@ -1,0 +1,227 @@
+"""request + host + facts -> Plan."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+
+from torchsmith.errors import UsageError, nearest
+from torchsmith.facts import catalog
+from torchsmith.facts.conditions import Situation
+from torchsmith.facts.patchsets import PatchSet
+from torchsmith.host.compilers import Compiler
+from torchsmith.host.machine import Host
+from torchsmith.plan import compatibility, cuda
+from torchsmith.plan.model import CudaPlan, Estimate, Notes, Packages, Plan, Request
+from torchsmith.versions import key, major
+
+CONDA_PLATFORMS = {"x86_64": "linux-64", "ppc64le": "linux-ppc64le", "aarch64": "linux-aarch64"}
+OLDEST_MANAGED_GCC = 7
+_SET_BY_OPTIONS = {
+    **dict.fromkeys(("USE_CUDA", "CC", "CXX", "CUDAHOSTCXX"), "the session's name"),
+    **dict.fromkeys(("PYTORCH_BUILD_VERSION", "PYTORCH_BUILD_NUMBER"), "the release and its patches"),
+    "TORCH_CUDA_ARCH_LIST": "--arch",
+    "MAX_JOBS": "--jobs",
+    "CUDA_HOME": "--cuda-home",
+}
+
+
+def make_plan(request: Request, host: Host) -> Plan:
+    session, options, sources = request.session, request.options, request.sources
+    notes = Notes()
+    series = catalog.releases().nearest_series(sources.release)
+    recipe = catalog.recipe(sources.release) if sources.from_recipe else None
+    python = options.python or series.python_default
+    notes.choose("Python", python, "--python" if options.python else "the default for this release")
+    compiler = _compiler(request, host, notes)
+    sysroot = _sysroot(session.cuda, sources.release, recipe, host, notes)
+    now = Situation(
+        release=sources.release,
+        cuda=session.cuda,
+        gcc=session.gcc,
+        machine=host.machine,
+        profile=_profile(request, notes),
+        glibc=host.glibc if options.toolchain == "host" else sysroot,
+        from_recipe=sources.from_recipe,
+    )
+    to_apply, in_effect, skipped = _patch_sets(request, now, notes)
+    compatibility.check(now, python, in_effect + skipped, notes)
+
+    rules = [rule for rule in catalog.build().rules if rule.when.holds(now)]
+    variables = _variables(request, rules, recipe, in_effect, notes)
+    cuda_plan = None
+    if session.cuda:
+        cuda_plan = cuda.choose(now, options, host, variables, rules, notes)
+        variables["TORCH_CUDA_ARCH_LIST"] = ";".join(cuda_plan.architectures)
+    local = _local_version(request, skipped)
+    variables.update(PYTORCH_BUILD_VERSION=f"{sources.release}+{local}", PYTORCH_BUILD_NUMBER="1")
+
+    specs = [f"python={python}", *(spec for rule in rules for spec in rule.conda), *(recipe.conda if recipe else ())]
+    if options.toolchain != "host":
+        platform = CONDA_PLATFORMS.get(host.machine)
+        specs += [f"gxx_impl_{platform}={session.gcc}", f"sysroot_{platform}={sysroot}"]
+    label = "tools" if options.toolchain == "host" else f"gcc{session.gcc}"
+    jobs = _jobs(options.jobs, now.profile, host, notes)
+    estimate = _estimate(now.profile, cuda_plan, jobs, host, notes)
+    return Plan(
+        session=session.name,
+        options=options,
+        sources=sources,
+        version=f"{sources.release}+{local}",
+        vision_version=f"{catalog.releases().vision_for(sources.release)}+{local}",
+        machine=host.machine,
+        python=python,
+        gcc=session.gcc,
+        host_compiler=compiler,
+        profile=now.profile,
+        front_end=series.front_end,
+        cuda=cuda_plan,
+        packages=Packages(label, host.machine, sysroot, tuple(specs), recipe.toolchain if recipe else ()),
+        requirements=tuple(sorted({requirement for rule in rules for requirement in rule.python})),
+        patch_sets=tuple(to_apply),
+        variables=variables,
+        jobs=jobs,
+        estimate=estimate,
+        choices=tuple(notes.choices),
+        warnings=tuple(notes.warnings),
+        problems=tuple(notes.problems),
+    )
+
+
+def _compiler(request: Request, host: Host, notes: Notes) -> Compiler | None:
+    wanted = request.session.gcc
+    if request.options.toolchain != "host":
+        notes.choose("GCC", f"{wanted} from conda-forge", "the managed toolchain needs no root")
+        if wanted < OLDEST_MANAGED_GCC:
+            notes.refuse(
+                "gcc-not-managed",
+                f"conda-forge has no GCC before {OLDEST_MANAGED_GCC}.",
+                f"Put GCC {wanted} on PATH and add --toolchain host.",
+            )
+        return None
+    for compiler in host.compilers:
+        if major(compiler.version) == wanted:
+            notes.choose("GCC", f"{compiler.version} at {compiler.cc}", "--toolchain host")
+            return compiler
+    found = ", ".join(compiler.version for compiler in host.compilers) or "none"
+    notes.refuse(
+        "host-gcc-missing",
+        f"--toolchain host needs gcc and g++ {wanted} on PATH or in CC. Found: {found}.",
+        "Load that compiler, or leave the option out and torchsmith fetches it.",
+    )
+    return None
+
+
+def _sysroot(cuda_version: str | None, release: str, recipe: catalog.Recipe | None, host: Host, notes: Notes) -> str:
+    needs = [(cuda.OLDEST_GLIBC, "conda-forge"), (cuda.minimum_glibc(cuda_version, release), f"CUDA {cuda_version}")]
+    if recipe:
+        needs.append((recipe.glibc, "the archive recipe"))
+        if host.machine not in recipe.machines:
+            cause = f"The archive recipe is for {', '.join(recipe.machines)} only."
+            notes.refuse("recipe-not-for-machine", cause, "Sync from git: `invoke sync --from URL`.")
+    glibc, needed_by = max(needs, key=lambda need: key(need[0]))
+    notes.choose("glibc", glibc, f"the oldest that {needed_by} allows")
+    if key(host.glibc) < key(glibc):
+        notes.refuse(
+            "glibc-too-old",
+            f"The machine has glibc {host.glibc}, and {needed_by} needs {glibc}.",
+            "Sync from git with `invoke sync --from URL`." if recipe else "Use CUDA 12.4 or older, or a newer system.",
+        )
+    return glibc
+
+
+def _profile(request: Request, notes: Notes) -> str:
+    asked, from_recipe = request.options.profile, request.sources.from_recipe
+    profile = asked or ("lean" if from_recipe else "full")
+    reason = "the archive recipe holds no more" if from_recipe else "the sources hold every submodule"
+    notes.choose("profile", profile, "--profile" if asked else reason)
+    if profile == "full" and from_recipe:
+        notes.refuse(
+            "profile-needs-submodules",
+            "The full profile needs submodules that the archive recipe lacks.",
+            "Use --profile lean, or sync from git or a release archive with `invoke sync --from`.",
+        )
+    return profile
+
+
+def _patch_sets(
+    request: Request, now: Situation, notes: Notes
+) -> tuple[list[PatchSet], list[PatchSet], list[PatchSet]]:
+    """The sets to put on the session's tree; those, and the ones on the checkout; and the ones skipped."""
+    known, applied = request.known_sets, request.sources.applied
+    skip = [name.lower() for name in request.options.skip_patch]
+    for name in set(skip) - set(map(str.lower, known)):
+        raise UsageError(f"--skip-patch: there is no patch set named {name!r}", nearest(name, known))
+    automatic = [item for item in known.values() if item.is_automatic(now)]
+    skipped = [item for item in automatic if item.name.lower() in skip]
+    notes.warnings += [f"The patch set {item.name} is skipped. {item.about.why}" for item in skipped]
+    chosen = {item.name: item for item in automatic if item not in skipped}
+    for item in chosen.values():
+        notes.choose("patch", item.name, item.about.why)
+    for item in request.wanted_sets:
+        notes.problems += filter(None, [item.misfit(now.release)])
+        notes.choose("patch", item.name, "--patch")
+        chosen[item.name] = item
+    to_apply = [item for name, item in chosen.items() if name not in applied]
+    return to_apply, to_apply + [known[name] for name in applied if name in known], skipped
+
+
+def _variables(
+    request: Request,
+    rules: Sequence[catalog.BuildRule],
+    recipe: catalog.Recipe | None,
+    sets: Sequence[PatchSet],
+    notes: Notes,
+) -> dict[str, str]:
+    options, has_cuda = request.options, request.session.cuda is not None
+    variables = {name: value for rule in rules for name, value in rule.variables.items()}
+    variables.update(USE_CUDA=str(int(has_cuda)), USE_CUDNN=str(int(has_cuda)), USE_MAGMA=str(int(options.magma)))
+    if has_cuda:
+        variables["USE_SYSTEM_NCCL"] = str(int(cuda.wants_own_nccl(request.sources.release, options)))
+    elif options.magma or options.require_gpu:
+        flag = "--magma" if options.magma else "--require-gpu"
+        notes.refuse("needs-cuda", f"{flag} needs a CUDA session.", "Leave it out, or use a build-cuda session.")
+    variables.update(recipe.variables if recipe else {})
+    for patch_set in sets:
+        variables.update(patch_set.about.variables)
+    for name in options.variables.keys() & _SET_BY_OPTIONS.keys():
+        raise UsageError(f"--set cannot change {name}", f"It follows from {_SET_BY_OPTIONS[name]}.")
+    return variables | options.variables
+
+
+def _local_version(request: Request, skipped: Sequence[PatchSet]) -> str:
+    """Names all that the user changed, so that such a build never overwrites a plain one."""
+    toolkit = request.session.cuda
+    patches = dict.fromkeys([*request.sources.applied, *(item.name for item in request.wanted_sets)])
+    words = [f"cu{toolkit.replace('.', '')}" if toolkit else "cpu", request.sources.label, *patches]
+    words += [f"no.{item.name}" for item in skipped]
+    parts = re.findall(r"[a-z0-9]+", " ".join(words).lower())
+    text = ".".join(str(int(part)) if part.isdecimal() else part for part in parts)
+    # File names end at 255 bytes, and the version is part of several.
+    return text if len(text) <= 80 else f"{text[:68].rstrip('.')}x{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+
+
+def _jobs(asked: int | None, profile: str, host: Host, notes: Notes) -> int:
+    per_job = catalog.build().costs["memory_gb_per_job"][profile]
+    fit = max(1, int(host.memory_gb / per_job))
+    jobs = asked or min(host.cores, fit)
+    reason = f"{host.cores} cores, and {host.memory_gb:.0f} GB of memory at {per_job:g} GB a job"
+    notes.choose("jobs", jobs, "--jobs" if asked else reason)
+    if jobs * per_job > host.memory_gb:
+        notes.warnings.append(f"{jobs} jobs may need more than the machine's {host.memory_gb:.1f} GB of memory.")
+    return jobs
+
+
+def _estimate(profile: str, cuda_plan: CudaPlan | None, jobs: int, host: Host, notes: Notes) -> Estimate:
+    costs = catalog.build().costs
+    downloads, minutes = costs["download_gb"], costs["core_minutes"][profile]
+    download = downloads["sources"] + downloads["toolchain"]
+    if cuda_plan:
+        download += {"conda-forge": downloads["cuda"], "runfile": downloads["runfile"]}.get(cuda_plan.provider, 0)
+        # Each further architecture repeats only the device half of a .cu file.
+        minutes += costs["core_minutes_per_arch"][profile] * (len(cuda_plan.architectures) + 1) / 2
+    disk = costs["disk_gb"]["cuda" if cuda_plan else "cpu"]
+    if host.disk_gb < disk:
+        notes.warnings.append(
+            f"A first build needs about {disk} GB under TORCHSMITH_HOME; {host.disk_gb:.0f} are free."
+        )
+    return Estimate(round(download, 1), disk, round(minutes / min(jobs, host.cores)))

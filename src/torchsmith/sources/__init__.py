@@ -1,0 +1,1 @@
+"""Git checkouts, source archives and patch sets."""

@@ -1,0 +1,1 @@
+"""The steps of a session, and the runner that resumes them."""

@@ -1,0 +1,119 @@
+"""One session, from its name to verified wheels."""
+
+import os
+import re
+import shlex
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from torchsmith import console, files, versions
+from torchsmith.build import package_step, preflight, sources_step, torch_step, vision_step
+from torchsmith.build.job import Job, WorkFolder
+from torchsmith.build.request import Order
+from torchsmith.errors import RefusedError
+from torchsmith.host import machine
+from torchsmith.host.machine import Host
+from torchsmith.options import STEPS, Step
+from torchsmith.plan import alternatives
+from torchsmith.plan.model import Plan, Request
+from torchsmith.plan.planner import make_plan
+from torchsmith.toolchain import provision
+from torchsmith.wheels import verify
+from torchsmith.wheels.manifest import Results
+
+
+def run_session(order: Order) -> None:
+    workspace, last = order.workspace, order.options.until or STEPS[-1]
+    provision.ensure_git(workspace)
+    host = machine.probe(workspace.home, order.options)
+    if order.checkout.synced() or versions.release_of(order.ref):
+        workable_plan(order, order.request(), host)  # Before any download.
+
+    with ExitStack() as held:
+        started = _announce("sources")
+        with order.checkout.locked():
+            sources_step.ensure_checkout(order)
+            work = WorkFolder.of(workable_plan(order, order.request(), host), workspace)
+        # Not while holding the checkout: a second run of this session would block every other one.
+        held.enter_context(files.locked(work.path, order.session.name))
+        with order.checkout.locked():
+            sources_step.ensure_checkout(order)
+            plan = workable_plan(order, order.request(look_for_edits=True), host)
+            if WorkFolder.of(plan, workspace) != work:
+                raise RefusedError("pytorch/ was switched while this session waited", "Run the session again.")
+            for warning in plan.warnings:
+                console.warn(warning)
+            mirrored = sources_step.copy_trees(order, plan, work)
+        work.record("sources", "always", time.monotonic() - started)
+        if last == "sources":
+            return
+
+        started = _announce("toolchain")
+        job = Job(
+            plan, host, workspace, work, mirrored, provision.provide(plan, work.path, workspace, work.log("toolchain"))
+        )
+        work.record("toolchain", "always", time.monotonic() - started)
+        for name in STEPS[2 : STEPS.index(last) + 1]:
+            started = _announce(name)
+            ran = _STEPS[name](job)
+            console.say(f"  done in {console.duration(time.monotonic() - started)}" if ran else "  up to date")
+        if last in ("package", "verify"):
+            job.results.update(step_seconds=work.seconds)
+            summarise(job.results)
+
+
+def workable_plan(order: Order, request: Request, host: Host) -> Plan:
+    plan = make_plan(request, host)
+    if plan.problems:
+        raise RefusedError.because(plan.problems, alternatives.offer(alternatives.working_sessions(request, host)))
+    folders = [order.workspace.home, *([plan.cuda.toolkit.root] if plan.cuda and plan.cuda.toolkit else [])]
+    for folder in folders:
+        if odd := re.search(r"[^\w/.+@~-]", str(folder)):
+            raise RefusedError(
+                f"PyTorch's build cannot take the {odd[0]!r} in {folder}",
+                "Move TORCHSMITH_HOME, or the toolkit, to a plainer path. The checkout itself may lie anywhere.",
+            )
+    return plan
+
+
+def summarise(results: Results) -> None:
+    manifest = results.manifest
+    folder = results.folder
+    shown = shlex.quote(os.path.relpath(folder) if folder.is_relative_to(os.getcwd()) else str(folder))
+    console.result(f"\nWheels in {shown}:")
+    for name in manifest["wheels"]:
+        console.result(f"  {name}")
+    console.result(f"Install them with:\n  invoke install {shown} --python PATH/TO/bin/python")
+    if manifest["gpu_verified"]:
+        console.result(f"Verified on {manifest['verification']['gpu']}.")
+    elif manifest["toolchain"]["cuda"]:
+        console.result(
+            f"Built, but not verified on a GPU. To finish the job, on a machine with one:\n  invoke verify {shown}"
+        )
+
+
+def _announce(step: Step) -> float:
+    console.say(f"[{STEPS.index(step) + 1}/{len(STEPS)}] {step}", "bold")
+    return time.monotonic()
+
+
+def _verify(job: Job) -> bool:
+    results, require_gpu = job.results, job.plan.options.require_gpu
+    suite = [files.sha256(path) for path in sorted(job.workspace.suite.rglob("*.py"))]
+    inputs = (results.manifest["wheels"], job.host.gpus, job.host.driver, require_gpu, suite)
+    intact = bool((results.manifest["verification"] or {}).get("ok"))
+
+    def action() -> None:
+        verify.verify(results, job.workspace, job.work.log("verify"), require_gpu=require_gpu)
+
+    return job.work.once("verify", inputs, action, intact=intact)
+
+
+_STEPS: dict[str, Callable[[Job], bool]] = {
+    "preflight": preflight.run,
+    "torch": torch_step.run,
+    "vision": vision_step.run,
+    "package": package_step.run,
+    "verify": _verify,
+}

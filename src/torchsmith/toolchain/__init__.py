@@ -1,0 +1,1 @@
+"""Compilers, CUDA, Python and the variables that a build sees."""

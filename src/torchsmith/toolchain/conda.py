@@ -1,0 +1,90 @@
+"""Locks and installs conda-forge prefixes with rattler. No conda is needed, and no package's script is run."""
+
+import fnmatch
+import hashlib
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from torchsmith import console, files, parts, process
+from torchsmith.download import Remote
+from torchsmith.errors import CommandError, StepError
+from torchsmith.plan.model import Packages
+from torchsmith.plan.planner import CONDA_PLATFORMS
+from torchsmith.workspace import SHIPPED, Workspace
+
+KEPT_LOCKS = SHIPPED / "requirements" / "conda"
+
+
+def lock_name(packages: Packages) -> str:
+    digest = files.fingerprint(sorted(packages.specs), packages.glibc, packages.without)[:8]
+    return f"{packages.label}-{CONDA_PLATFORMS[packages.machine]}-{digest}.json"
+
+
+def lock(packages: Packages, workspace: Workspace) -> Path:
+    """The kept lock for these packages, or else one that is solved on first use."""
+    kept, own = KEPT_LOCKS / lock_name(packages), workspace.home / "locks" / lock_name(packages)
+    if not kept.exists() and not own.exists():
+        workspace.downloads.require_network([f"a lock for {', '.join(packages.specs)}"])
+        solve(packages, own, workspace)
+    return kept if kept.exists() else own
+
+
+def solve(packages: Packages, destination: Path, workspace: Workspace) -> None:
+    try:
+        records = _rattler(
+            "solve",
+            source=_channel(workspace),
+            specs=packages.specs,
+            platforms=[CONDA_PLATFORMS[packages.machine], "noarch"],
+            glibc=packages.glibc,
+            cache=workspace.home / "repodata",
+        )
+    except CommandError as error:
+        raise StepError(
+            f"conda-forge cannot provide {', '.join(packages.specs)}:\n{error.output.strip()}",
+            "Check the network, or name a mirror as `conda` under [mirrors] in torchsmith.toml. "
+            "Another GCC, CUDA or Python version may solve.",
+        ) from error
+    found = {
+        path: sha256
+        for name, path, sha256 in records
+        if not any(fnmatch.fnmatch(name, pattern) for pattern in packages.without)
+    }
+    content = {"channel": "conda-forge", "specs": sorted(packages.specs), "packages": dict(sorted(found.items()))}
+    files.write_json(destination, {"format": 1, **content})
+
+
+def install(packages: Packages, workspace: Workspace, finish: Callable[[Path], None] = lambda prefix: None) -> Path:
+    """Returns the prefix. It is named for its contents, so sessions with equal locks share it and its cache hits."""
+    locked: dict[str, str] = files.read_json(lock(packages, workspace))["packages"]
+    hashes = sorted([*locked.values(), *(part.sha256 for part in packages.extras)])
+    digest = hashlib.sha256("\n".join(hashes).encode()).hexdigest()
+    prefix = workspace.toolchains / f"{packages.label}-{digest[:12]}"
+    with files.made_once(prefix) as needed:
+        if needed:
+            console.say(f"  installing {packages.label}: {len(locked)} packages from conda-forge")
+            channel = _channel(workspace)
+            remotes = [Remote(f"{channel}/{name}", sha256) for name, sha256 in locked.items()]
+            archives = workspace.downloads.fetch_all(remotes)
+            _rattler("install", archives=archives, prefix=prefix, cache=workspace.home / "packages")
+            parts.place(packages.extras, prefix, workspace)
+            finish(prefix)
+    return prefix
+
+
+def installed_version(prefix: Path, name: str) -> str | None:
+    found = (path.stem.rsplit("-", 2) for path in (prefix / "conda-meta").glob(f"{name}-*.json"))
+    return next((version for package, version, _ in found if package == name), None)
+
+
+def _channel(workspace: Workspace) -> str:
+    channel = workspace.settings.mirrors.conda_channel()
+    return channel if "://" in channel else str(_rattler("channel", name=channel))
+
+
+def _rattler(verb: str, **arguments: object) -> Any:
+    worker = Path(__file__).with_name("rattler_worker.py")
+    return json.loads(process.capture([sys.executable, worker, json.dumps([verb, arguments], default=str)]))

@@ -1,0 +1,149 @@
+"""One complete CUDA_HOME, whichever provider the plan chose."""
+
+import re
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchsmith import archives, console, files
+from torchsmith.download import Remote
+from torchsmith.errors import StepError
+from torchsmith.facts import catalog
+from torchsmith.host import libraries, toolkits
+from torchsmith.host.libraries import Library
+from torchsmith.plan.model import CudaPlan
+from torchsmith.process import Log
+from torchsmith.toolchain import conda
+from torchsmith.workspace import Workspace
+
+# What is CUDA's in a folder that it shares with the system, such as /usr/include.
+_CUDA_HEADER = re.compile(
+    r"cuda(?!\w*nn).*|cu(blas|fft|file|rand|solver|sparse|pti|Complex).*|cub|crt|thrust|cccl|nv|nv(?!me)\w+\.h|nvtx3|"
+    r"(builtin_types|channel_descriptor|common_functions|library_types|mma|fatbinary\w*|generated_\w+_meta)\.h|"
+    r"(device|driver|host|math|sm_\d+|surface|texture|vector)_\w+\.(h|hpp)|cooperative_groups(\.h)?"
+)
+_STATIC_LIBRARY = re.compile(r"lib(cuda\w+|culibos|cu\w+_static\w*)\.a|stubs")
+_NOT_THE_TOOLKIT = re.compile(r"nsight|sample|demo|doc|nvvp|driver|nvidia[-_]fs|integration|gdb", re.I)
+
+
+@dataclass(frozen=True)
+class CudaHome:
+    path: Path
+    nvcc: Path
+    cudnn: Library | None
+    nccl: Library | None
+    extras: Path | None  # the conda-forge prefix, which may hold cuDNN, NCCL and MAGMA
+
+    @property
+    def library_folders(self) -> list[Path]:
+        folders = [*libraries.library_folders(self.path), self.path / "extras/CUPTI/lib64"]
+        folders += [library.lib for library in (self.cudnn, self.nccl) if library]
+        return libraries.existing(folders + ([self.extras / "lib"] if self.extras else []))
+
+
+def provide(plan: CudaPlan, machine: str, workspace: Workspace, log: Log) -> CudaHome:
+    target = f"targets/{libraries.target_name(machine)}"
+    extras = None
+    if plan.packages:
+        finish = _completer(target) if plan.provider == "conda-forge" else _name_licence
+        extras = conda.install(plan.packages, workspace, finish)
+    if plan.toolkit:
+        home = _gather(plan.toolkit, plan.toolkit.system, workspace) if plan.toolkit.system else plan.toolkit.root
+    elif plan.runfile:
+        home = _from_runfile(plan.runfile, plan.version, workspace, log)
+    else:
+        assert extras
+        home = extras / target
+    return CudaHome(
+        path=home,
+        nvcc=(extras if extras and plan.provider == "conda-forge" else home) / "bin" / "nvcc",
+        cudnn=plan.cudnn or (libraries.find("cudnn", extras) if extras else None),
+        nccl=plan.nccl or (libraries.find("nccl", extras) if extras else None),
+        extras=extras,
+    )
+
+
+def _name_licence(folder: Path) -> None:
+    console.say(f"  {folder.name} is NVIDIA's software, and using it accepts {catalog.cuda().licence}")
+
+
+def _completer(target: str) -> Callable[[Path], None]:
+    def complete(prefix: Path) -> None:
+        # nvcc looks for its profile beside the name that it was called by, and extensions link against lib64.
+        files.symlink(prefix / target / "bin/nvcc.profile", "../../../bin/nvcc.profile")
+        files.symlink(prefix / target / "lib64", "lib")
+        for library in (prefix / target / "lib").glob("libcupti.so.??"):  # A wheel holds no links.
+            files.symlink(library.with_name("libcupti.so"), library.name)
+        _name_licence(prefix)
+
+    return complete
+
+
+def _gather(toolkit: toolkits.Toolkit, system: Path, workspace: Workspace) -> Path:
+    """Links a toolkit that a distribution spread over the system into one folder, without the system's other files."""
+    links: dict[str, Path] = {}
+    for folder in libraries.include_folders(system):
+        links |= {f"include/{path.name}": path for path in folder.iterdir() if _CUDA_HEADER.fullmatch(path.name)}
+    for folder in libraries.library_folders(system):
+        wanted = (path for path in folder.iterdir() if _is_toolkit_library(path.name))
+        links |= {f"lib64/{path.name}": path for path in wanted}
+    own = {"include": libraries.include_folders(toolkit.root), "lib64": libraries.library_folders(toolkit.root)}
+    for name, folders in {**own, "bin": [toolkit.root / "bin"]}.items():
+        links |= {f"{name}/{path.name}": path for folder in folders for path in folder.iterdir()}
+    links |= {name: toolkit.root / name for name in ("nvvm", "libdevice", "extras") if (toolkit.root / name).exists()}
+    # Debian keeps a gcc and g++ of its choosing here; the session has its own.
+    links = {name: path for name, path in links.items() if name not in ("bin/gcc", "bin/g++")}
+    profile = links.pop("bin/nvcc.profile").read_text()
+
+    label = f"cuda{(toolkit.version or '').replace('.', '')}-linked"
+    home = workspace.toolchains / f"{label}-{files.fingerprint(links)[:12]}"
+    with files.made_once(home) as needed:
+        if needed:
+            for name, path in links.items():
+                files.symlink(home / name, path)
+            # The system's folders are in no path of a managed GCC, and must stay out.
+            profile = re.sub(r"^(INCLUDES|LIBRARIES)\b.*", "", profile, flags=re.M)
+            own_paths = (
+                'INCLUDES += "-I$(_HERE_)/../include"\n'
+                'LIBRARIES =+ "-L$(_HERE_)/../lib64/stubs" "-L$(_HERE_)/../lib64"\n'
+            )
+            files.write_text(home / "bin/nvcc.profile", f"{profile}\n{own_paths}")
+    return home
+
+
+def _is_toolkit_library(name: str) -> bool:
+    separate = name.startswith(("libcudnn", "libnccl", "libmagma"))
+    return not separate and bool(libraries.CUDA_LIBRARY.fullmatch(name) or _STATIC_LIBRARY.fullmatch(name))
+
+
+def _from_runfile(runfile: Remote, version: str, workspace: Workspace, log: Log) -> Path:
+    """Unpacks NVIDIA's installer without running it: it would write to /tmp and /usr, and offer a driver."""
+    home = workspace.toolchains / f"cuda{version.replace('.', '')}-{runfile.sha256[:12]}"
+    with files.made_once(home) as needed:
+        if not needed:
+            return home
+        if mirror := workspace.settings.mirrors.nvidia:
+            runfile = Remote(f"{mirror.rstrip('/')}/{runfile.url.split('/compute/cuda/')[1]}", runfile.sha256)
+        way_out = f"Pass a whole CUDA {version} with --cuda-home, or name a mirror as `nvidia` under [mirrors]."
+        installer = workspace.downloads.fetch(runfile, way_out)
+        _name_licence(home)
+        with tempfile.TemporaryDirectory(dir=home.parent) as scratch:
+
+            def unpack(archive: Path, name: str) -> Path:
+                command: list[str | Path] = ["sh", archive, "--noexec", "--nox11", "--target", Path(scratch, name)]
+                log.run(command, env={"PATH": "/usr/bin:/bin", "LANG": "C", "TMPDIR": scratch})
+                return Path(scratch, name)
+
+            top = unpack(installer, "outer")
+            # Up to 10.0 the toolkit is a second installer; later it is one folder for each component.
+            components = [unpack(inner, "inner") for inner in top.glob("run_files/cuda-linux*.run")]
+            components += [
+                path for path in top.glob("builds/*/") if path.is_dir() and not _NOT_THE_TOOLKIT.search(path.name)
+            ]
+            for component in sorted(components, key=lambda path: (not (path / "bin/nvcc").exists(), path)):
+                archives.merge(component, home)
+        found = toolkits.examine(home)
+        if found.kind != "complete" or found.version != version:
+            raise StepError(f"{installer.name} unpacked to {found}", way_out)
+    return home

@@ -1,0 +1,56 @@
+"""Installs what a plan needs, and only the first time."""
+
+import os
+import platform
+import shutil
+from pathlib import Path
+
+from torchsmith import console, files, process, versions
+from torchsmith.plan.model import Packages, Plan
+from torchsmith.process import Log
+from torchsmith.toolchain import conda, cuda_home, environment, python
+from torchsmith.toolchain.environment import Toolchain
+from torchsmith.workspace import Workspace
+
+OLDEST_GIT = "2.26"
+
+
+def provide(plan: Plan, work: Path, workspace: Workspace, log: Log) -> Toolchain:
+    prefix = conda.install(plan.packages, workspace)
+    if plan.host_compiler:
+        cc, cxx = plan.host_compiler.cc, plan.host_compiler.cxx
+    else:
+        cc, cxx = (_managed_compiler(prefix, name) for name in ("gcc", "g++"))
+    cuda = cuda_home.provide(plan.cuda, plan.machine, workspace, log) if plan.cuda else None
+
+    interpreter = prefix / "bin" / "python"
+    name = python.lock_name(plan.python, plan.machine, plan.requirements)
+    lock = python.lock(interpreter, name, plan.requirements, workspace, log)
+    flags = {"CC": str(cc), "CXX": str(cxx), "CFLAGS": f"-I{prefix}/include", "LDFLAGS": f"-L{prefix}/lib"}
+    wheels = python.wheelhouse(interpreter, lock, flags, workspace, log)
+
+    venv, stamp = work / "venv", files.fingerprint(prefix, wheels)
+    if not (venv / stamp).exists():
+        env = environment.inherited()
+        own_python = python.create_environment(interpreter, files.fresh_folder(venv), wheels, env, log)
+        python.install_offline(own_python, ["--no-deps", *sorted(wheels.glob("*.whl"))], env, log)
+        (venv / stamp).touch()
+
+    prefixes = filter(None, [plan.packages, plan.cuda.packages if plan.cuda else None])
+    return Toolchain(prefix, cc, cxx, cuda, venv, wheels, (*(conda.lock(p, workspace) for p in prefixes), lock))
+
+
+def _managed_compiler(prefix: Path, name: str) -> Path:
+    # GCC 7 and 8 also come under an older target name, such as x86_64-conda_cos6-linux-gnu.
+    return min((prefix / "bin").glob(f"*-conda*-linux-gnu-{name}"), key=lambda path: len(path.name))
+
+
+def ensure_git(workspace: Workspace) -> None:
+    """Puts conda-forge's git first on PATH where the machine's is missing or too old."""
+    found = process.ask(["git", "--version"]) if shutil.which("git") else ""
+    if versions.key(found)[:2] >= versions.key(OLDEST_GIT):
+        return
+    packages = Packages("git", platform.machine(), "2.17", (f"git>={OLDEST_GIT}",))
+    reason = f"{found.strip()} is too old" if found else "git is missing"
+    prefix = conda.install(packages, workspace, lambda _: console.say(f"  {reason}: using conda-forge's"))
+    os.environ["PATH"] = f"{prefix / 'bin'}:{os.environ.get('PATH', '')}"

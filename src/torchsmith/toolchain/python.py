@@ -1,0 +1,114 @@
+"""Hashed pip-tools locks, the wheels that they name, and virtual environments made from those."""
+
+import email.parser
+import os
+import re
+import tempfile
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from torchsmith import console, files
+from torchsmith.errors import StepError
+from torchsmith.process import Log
+from torchsmith.workspace import SHIPPED, Workspace
+
+KEPT_LOCKS = SHIPPED / "requirements" / "python"
+_PIP = ("-m", "pip", "--disable-pip-version-check", "--no-input")
+# The last pip-tools for Python 3.7 does not work with the last pip for it.
+_PIP_TOOLS = ("pip-tools", "pip>=23,<23.2; python_version < '3.8'")
+
+
+def lock_name(version: str, machine: str, requirements: Sequence[str]) -> str:
+    return f"py{version}-{machine}-{files.fingerprint(sorted(requirements))[:8]}.txt"
+
+
+def lock(python: Path, name: str, requirements: Sequence[str], workspace: Workspace, log: Log) -> Path:
+    """The kept lock for these requirements, or else one that is compiled on first use."""
+    kept, own = KEPT_LOCKS / name, workspace.home / "locks" / name
+    if not kept.exists() and not own.exists():
+        workspace.downloads.require_network([f"the lock {name}"])
+        files.write_text(own.with_suffix(".in"), "".join(f"{line}\n" for line in requirements))
+        compile_lock(python, own.with_suffix(".in"), log)
+    return kept if kept.exists() else own
+
+
+def compile_lock(python: Path, source: Path, log: Log, *other_sources: Path) -> None:
+    """pip-tools resolves for the Python that runs it, so it is installed under the target."""
+    console.say(f"  locking {source.stem}")
+    with tempfile.TemporaryDirectory() as scratch:
+        tools = _with_pip(python, Path(scratch), log)
+        log.run([tools, *_PIP, "install", "--upgrade", *_PIP_TOOLS], env=_network_variables())
+        flags = ["--generate-hashes", "--allow-unsafe", "--strip-extras", "--resolver=backtracking", "--quiet"]
+        flags += [
+            "--no-header",
+            "--no-annotate",
+            "--no-emit-index-url",
+            "--no-emit-find-links",
+            "--no-emit-trusted-host",
+        ]
+        result = Path(scratch) / "lock.txt"
+        log.run(
+            [tools, "-m", "piptools", "compile", *flags, "-o", result, source, *other_sources], env=_network_variables()
+        )
+        files.write_text(source.with_suffix(".txt"), "# torchsmith lock, format 1\n" + result.read_text())
+
+
+def wheelhouse(python: Path, lock_file: Path, compilers: Mapping[str, str], workspace: Workspace, log: Log) -> Path:
+    """A wheel of everything in a lock. Where the index has only sources, as on POWER, the session's GCC builds them."""
+    folder = workspace.home / "wheels" / f"{lock_file.stem}-{files.sha256(lock_file)[:8]}"
+    with files.made_once(folder) as needed:
+        if needed:
+            workspace.downloads.require_network([f"the wheels of {lock_file.name}"])
+            with tempfile.TemporaryDirectory() as scratch:
+                tools = _with_pip(python, Path(scratch), log)
+                wheel = ("wheel", "--no-deps", "--require-hashes", "--use-pep517", "-r", lock_file, "-w", folder)
+                log.run([tools, *_PIP, *wheel], env={**_network_variables(), **compilers})
+    return folder
+
+
+def create_environment(python: Path, folder: Path, wheels: Path, env: Mapping[str, str], log: Log) -> Path:
+    """Runs the target Python's own release of virtualenv: current ones refuse a Python before 3.10."""
+    with tempfile.TemporaryDirectory() as scratch:
+        _unpack_with_dependencies("virtualenv", wheels, Path(scratch))
+        start = "import sys; sys.path.insert(0, sys.argv.pop(1)); import virtualenv; virtualenv.cli_run(sys.argv[1:])"
+        options = ("--no-periodic-update", "--no-download", "--app-data", Path(scratch) / "data")
+        log.run([python, "-I", "-c", start, scratch, *options, folder], env=env)
+    return folder / "bin" / "python"
+
+
+def install_offline(
+    python: Path, arguments: Sequence[str | Path], env: Mapping[str, str], log: Log, pip_options: Sequence[str] = ()
+) -> None:
+    """No index is asked, so nothing can replace our torch with a published one."""
+    install = ("--isolated", "install", "--no-index", "--no-compile", "--no-warn-script-location", "--no-cache-dir")
+    log.run([python, "-I", *_PIP, *pip_options, *install, *arguments], env={**env, "PIP_CONFIG_FILE": os.devnull})
+
+
+def _with_pip(python: Path, scratch: Path, log: Log) -> Path:
+    log.run([python, "-I", "-m", "venv", scratch / "venv"], env=_network_variables())
+    return scratch / "venv/bin/python"
+
+
+def _network_variables() -> dict[str, str]:
+    """The user's pip settings choose the index, but not what is installed or where."""
+    unwanted = re.compile(r"PYTHON\w+|PIP_(USER|TARGET|PREFIX|ROOT|CONSTRAINT|REQUIRE_VIRTUALENV)")
+    kept = {name: value for name, value in os.environ.items() if not unwanted.fullmatch(name)}
+    return {**kept, "PIP_USER": "0", "PYTHONNOUSERSITE": "1"}
+
+
+def _unpack_with_dependencies(name: str, wheels: Path, destination: Path) -> None:
+    available = {canonicalize_name(path.name.split("-")[0]): path for path in wheels.glob("*.whl")}
+    if name not in available:
+        raise StepError(f"{wheels} holds no wheel of {name}", "Copy the build's whole folder, deps/ included.")
+    pending = [canonicalize_name(name)]
+    while pending:
+        if wheel := available.pop(pending.pop(), None):
+            with zipfile.ZipFile(wheel) as archive:
+                archive.extractall(destination)
+                metadata = next(n for n in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", n))
+                needs = email.parser.BytesParser().parsebytes(archive.read(metadata)).get_all("Requires-Dist", [])
+            pending += [canonicalize_name(Requirement(line).name) for line in needs if "extra ==" not in line]

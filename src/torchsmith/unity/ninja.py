@@ -1,0 +1,116 @@
+"""Rewrites CMake's build.ninja so that each group of files is one compiler run."""
+
+import hashlib
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from torchsmith import files
+from torchsmith.unity.groups import Group, first_fit, pack
+from torchsmith.unity.scan import Footprint, scan
+
+_MARK = "# Combined by torchsmith. CMake's own file is build.separate.ninja.\n"
+_EDGE = re.compile(r"^build (\S+\.o): ((?:CXX|CUDA)_COMPILER\S+) (\S+)(.*)\n((?:  .*\n)*)", re.M)
+_FLAGS = re.compile(r"^  (?:DEFINES|FLAGS|INCLUDES) = .*", re.M)
+# PyTorch compiles a CPU kernel once for each instruction set, through a file that only includes it.
+_FORWARDER = re.compile(r'\s*#include "(/[^"]+)"\s*')
+# TorchScript tries overloads in the order of their registration, which follows the link order.
+_ORDER_MATTERS = re.compile(r"/register_\w+\.cpp$")
+
+
+@dataclass(frozen=True)
+class _Edge:
+    output: str
+    forwarded: bool
+
+
+class NinjaFile:
+    def __init__(self, tree: Path) -> None:
+        self._tree = tree
+        self._build = tree / "build"
+        self._file = self._build / "build.ninja"
+        separate = self._build / "build.separate.ninja"
+        text = self._file.read_text()
+        if text.startswith(_MARK):
+            text = separate.read_text()
+        else:
+            files.write_text(separate, text)
+        self._separate_text = text
+
+    def groups(self, known: Iterable[Group] = ()) -> list[Group]:
+        """The known groups, checked against the sources as they are now, and new ones for all other files."""
+        groups = [
+            part
+            for group in known
+            for part in first_fit([file for file in group if file in self._footprints], self._footprints)
+        ]
+        placed = {file for group in groups for file in group}
+        for edges in self._edges_by_flags:
+            groups += pack([file for file in edges if file not in placed], self._footprints)
+            placed.update(edges)
+        return groups
+
+    def combine(self, groups: Iterable[Group]) -> dict[str, Group]:
+        """Writes build.ninja, and returns the group behind each combined object file."""
+        combined: dict[str, Group] = {}
+        sources: dict[str, Path] = {}
+        dropped: set[str] = set()
+        for group in groups:
+            for edges in self._edges_by_flags:
+                members = tuple(file for file in group if file in edges)
+                # A lone forwarder is replaced too: its absolute path would keep it out of the shared cache.
+                if len(members) > 1 or (members and edges[members[0]].forwarded):
+                    output = edges[members[0]].output
+                    sources[output] = self._write_unit(members)
+                    dropped.update(edges[file].output for file in members[1:])
+                    if len(members) > 1:
+                        combined[output] = group
+
+        def rewrite(edge: re.Match[str]) -> str:
+            if edge[1] in dropped:
+                return ""
+            return f"build {edge[1]}: {edge[2]} {sources.get(edge[1], edge[3])}{edge[4]}\n{edge[5]}"
+
+        text = _EDGE.sub(rewrite, self._separate_text)
+        text = re.sub(r" (\S+\.o)(?=\s)", lambda word: "" if word[1] in dropped else word[0], text)
+        files.write_text(self._file, _MARK + text)
+        return combined
+
+    def _write_unit(self, members: Group) -> Path:
+        text = "".join(
+            f'#include "../{file}"\n' + "".join(f"#undef {name}\n" for name in self._footprints[file].macros)
+            for file in members
+        )
+        suffix = ".cu" if members[0].endswith(".cu") else ".cpp"
+        unit = self._build / f"unity_{hashlib.sha256(text.encode()).hexdigest()[:10]}{suffix}"
+        if not unit.exists() or unit.read_text() != text:
+            unit.write_text(text)
+        return unit
+
+    @cached_property
+    def _edges_by_flags(self) -> list[dict[str, _Edge]]:
+        classes: dict[object, dict[str, _Edge]] = defaultdict(dict)
+        for output, rule, source, inputs, variables in _EDGE.findall(self._separate_text):
+            path = Path(os.path.normpath(self._build / source))
+            small = path.is_relative_to(self._build) and path.is_file() and path.stat().st_size < 1000
+            forwarder = _FORWARDER.fullmatch(path.read_text()) if small else None
+            if forwarder:
+                path = Path(os.path.normpath(forwarder[1]))
+            if self._is_written_by_hand(path) and not _ORDER_MATTERS.search(source):
+                file = str(path.relative_to(self._tree))
+                flags = (rule, inputs, *_FLAGS.findall(variables))
+                classes[flags][file] = _Edge(output, bool(forwarder))
+        return list(classes.values())
+
+    def _is_written_by_hand(self, path: Path) -> bool:
+        inside = path.is_relative_to(self._tree) and not path.is_relative_to(self._build)
+        return inside and "generated" not in path.relative_to(self._tree).parts and path.is_file()
+
+    @cached_property
+    def _footprints(self) -> dict[str, Footprint]:
+        sources = {file for edges in self._edges_by_flags for file in edges}
+        return {file: scan((self._tree / file).read_text(errors="replace")) for file in sources}

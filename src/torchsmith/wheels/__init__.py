@@ -1,0 +1,1 @@
+"""A finished build: its wheels and manifest, and how to install and verify them."""

@@ -1,0 +1,1 @@
+"""Explains a failure from its log."""

@@ -1,0 +1,44 @@
+"""The small language in which rules describe a line.
+
+Text matches itself, with any run of blanks for a space and either kind of quote for a quote. `{name}` captures a
+word, `{name:regex}` captures what the regex matches, `{:regex}` matches without capturing, and `{...}` skips ahead.
+Unlike a plain regex, a pattern tells which words a line must hold, and that is what makes a scan fast.
+"""
+
+import functools
+import re
+from dataclasses import dataclass
+
+_HOLE = re.compile(r"\{(\.\.\.|\w*)(?::([^{}]*))?\}")
+_CHOICE = re.compile(r"\{:([\w :]+(?:\|[\w :]+)+)\}")
+
+
+@dataclass(frozen=True, eq=False)
+class Pattern:
+    text: str
+    regex: re.Pattern[str]
+    words: frozenset[bytes]
+    anchor: bytes  # the longest stretch that appears letter for letter
+
+
+@functools.cache
+def compile_pattern(text: str) -> tuple[Pattern, ...]:
+    """One pattern for each choice among plain words, so that each has words to look for."""
+    if choice := _CHOICE.search(text):
+        options = (text[: choice.start()] + words + text[choice.end() :] for words in choice[1].split("|"))
+        return tuple(pattern for option in options for pattern in compile_pattern(option))
+    regex, literals, position = "", [], 0
+    for hole in [*_HOLE.finditer(text), None]:
+        literal = text[position : hole.start() if hole else None]
+        literals.append(literal)
+        regex += re.sub(r"['\"]", "['\"]", r"\s+".join(map(re.escape, literal.split(" "))))
+        if hole:
+            name, body = hole[1], hole[2] or r"""[^\s'"]+"""
+            regex += ".*?" if name == "..." else f"(?P<{name}>{body})" if name else f"(?:{body})"
+            position = hole.end()
+    # Letters that touch a hole may be only part of a word.
+    words = re.findall(r"(?<![A-Za-z\0])[A-Za-z]+(?![A-Za-z\0])", "\0".join(literals))
+    anchor = max(re.split(r"[ '\"\0]", "\0".join(literals)), key=len)
+    if len(anchor) < 3:
+        raise ValueError(f"too little fixed text in the pattern {text!r}")
+    return (Pattern(text, re.compile(regex), frozenset(word.encode() for word in words), anchor.encode()),)

@@ -49,7 +49,7 @@ class Downloads:
             with console.progress("downloading") as advance:
                 pool = ThreadPoolExecutor(6)
                 try:
-                    for done, _ in enumerate(pool.map(lambda job: _fetch(*job, way_out), missing), 1):
+                    for done, _ in enumerate(pool.map(lambda job: _fetch(job[0], job[1], way_out), missing), 1):
                         advance(done, len(missing))
                 finally:
                     pool.shutdown(wait=False, cancel_futures=True)

@@ -1,5 +1,6 @@
 """The torch step: configure, compare CMake's answer with the plan, compile, and make the wheel."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -48,9 +49,20 @@ def _forget_build(tree: Path) -> None:
 def _configure(job: Job, tree: Path) -> None:
     _forget_build(tree)
     lines: list[str] = []
-    command = [job.toolchain.python, "setup.py", "build", "--cmake-only"]
+    command = (job.toolchain.python, "setup.py", "build", "--cmake-only")
     job.work.log("configure").run(command, env=job.env, cwd=tree, on_line=lines.append)
     _compare(job, lines, "configure")
+    _align_times(list(tree.glob("build/aten/src/ATen/ops/*.h")))
+
+
+def _align_times(headers: list[Path]) -> None:
+    """GCC's `#pragma once` takes files of equal content for one file only if they date from the same second.
+
+    Some generated headers are equal. Left to chance, that changes the preprocessed text, and ccache misses.
+    """
+    earliest = min((header.stat().st_mtime_ns for header in headers), default=0)
+    for header in headers:
+        os.utime(header, ns=(earliest, earliest))
 
 
 def _compare(job: Job, lines: list[str], log_name: str) -> None:

@@ -100,7 +100,7 @@ def _normalise(data: bytes) -> bytes:
 
 
 def _blocks(stream: IO[bytes]) -> Iterator[bytes]:
-    source: Any = stream if isinstance(stream, io.BufferedReader) else io.BufferedReader(stream)  # type: ignore[type-var]
+    source: Any = stream if isinstance(stream, io.BufferedReader) else io.BufferedReader(stream)
     opener = next((opener for magic, opener in _DECOMPRESSORS.items() if source.peek(8).startswith(magic)), None)
     read = opener(source).read1 if opener else source.read
     decoder = None

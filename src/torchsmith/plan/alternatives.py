@@ -57,12 +57,16 @@ def suitable_sessions(request: Request, host: Host, *, any_release: bool) -> lis
 
 def _fitting(request: Request, host: Host, candidates: list[Session]) -> list[str]:
     """The first working session for each CUDA."""
-    found: dict[str | None, str] = {}
+    found: list[str] = []
+    settled: set[str | None] = set()
     for session in candidates:
-        is_new = len(found) < MOST and session.cuda not in found
-        if is_new and not make_plan(replace(request, session=session), host).problems:
-            found[session.cuda] = session.name
-    return list(found.values())
+        if len(found) < MOST and session.cuda not in settled:
+            problems = make_plan(replace(request, session=session), host).problems
+            found += [] if problems else [session.name]
+            # Another GCC helps only where every problem is about GCC.
+            if not problems or not all("gcc" in problem.id for problem in problems):
+                settled.add(session.cuda)
+    return found
 
 
 def _candidates(request: Request, host: Host, *, prefer_cuda: bool) -> Iterator[Session]:

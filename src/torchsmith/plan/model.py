@@ -97,6 +97,10 @@ class Plan:
     problems: tuple[Problem, ...]
 
     @property
+    def prefixes(self) -> list[Packages]:
+        return [self.packages, *([self.cuda.packages] if self.cuda and self.cuda.packages else [])]
+
+    @property
     def features(self) -> dict[str, bool]:
         return {
             name.removeprefix("USE_").lower(): is_on(value)

@@ -36,8 +36,7 @@ def provide(plan: Plan, work: Path, workspace: Workspace, log: Log) -> Toolchain
         python.install_offline(own_python, ["--no-deps", *sorted(wheels.glob("*.whl"))], env, log)
         (venv / stamp).touch()
 
-    prefixes = filter(None, [plan.packages, plan.cuda.packages if plan.cuda else None])
-    return Toolchain(prefix, cc, cxx, cuda, venv, wheels, (*(conda.lock(p, workspace) for p in prefixes), lock))
+    return Toolchain(prefix, cc, cxx, cuda, venv, wheels, (*(conda.lock(p, workspace) for p in plan.prefixes), lock))
 
 
 def _managed_compiler(prefix: Path, name: str) -> Path:

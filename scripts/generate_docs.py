@@ -1,0 +1,113 @@
+"""`nox -s docs`: writes the pages that follow from data. With --check, only says which are out of date."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(ROOT / "src"))
+
+from torchsmith.diagnose import explain, patterns, rules  # noqa: E402
+from torchsmith.facts import catalog  # noqa: E402
+
+NOTICE = "<!-- Written by `nox -s docs` from {}. Edit those, not this page. -->"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(map(str, cells)) + " |" for cells in lines)
+
+
+def proof(name: str, manifest: dict[str, Any]) -> list[object]:
+    checked, toolchain = manifest["verification"], manifest["toolchain"]
+    level = "**run on a GPU**" if manifest["gpu_verified"] else "**built**"
+    place = f"{checked['gpu']} (driver {checked['driver']})" if manifest["gpu_verified"] else "the CPU"
+    facts = [
+        f"{manifest['profile']} profile from the {manifest['sources']['pytorch']['origin']}",
+        f"GCC {toolchain['gcc']}, Python {toolchain['python']}",
+        *([f"cuDNN {toolchain['cudnn']}, for {';'.join(manifest['architectures'])}"] if toolchain["cuda"] else []),
+        f"needs glibc {manifest['glibc']}",
+        f"{checked['passed']} tests passed on {place}, {checked['skipped']} skipped",
+    ]
+    return [
+        f"`{name}`",
+        manifest["sources"]["pytorch"]["ref"],
+        level,
+        f"[manifest](evidence/{name}.json): {'; '.join(facts)}",
+    ]
+
+
+def support() -> str:
+    rows = []
+    for name, defaults in catalog.configurations().items():
+        kept = ROOT / "docs" / "evidence" / f"{name}.json"
+        planned = [f"`{name}`", defaults.tag, "planned", "its locks solve"]
+        rows.append(proof(name, json.loads(kept.read_text())) if kept.exists() else planned)
+    releases = (
+        [
+            name,
+            f"{s.python_min} to {s.python_max}",
+            f"{s.gcc_min}+",
+            f"{s.cuda_min} to {s.cuda_max or 'newest'}",
+            ", ".join(s.cuda_official),
+        ]
+        for name, s in catalog.releases().series.items()
+    )
+    toolkits = (
+        [name, f"{t.gcc_min} to {t.gcc_max}", t.driver_min, f"{t.arch_min} to {t.arch_max}", ", ".join(t.machines)]
+        for name, t in catalog.cuda().toolkits.items()
+    )
+    return f"""# What is supported, and how far it is proven
+
+{NOTICE.format("src/torchsmith/facts/data and docs/evidence")}
+
+- **Run on a GPU**: real PyTorch and torchvision were built, and the GPU suite passed on a GPU.
+- **Built**: they were built, and the suite's CPU half passed.
+- **Toolchain only**: the toolchain installs and compiles, and no real PyTorch was built with it.
+- **Planned**: the planner accepts it, from the facts below. Nothing was built.
+
+{table(["session", "release", "proven", "evidence"], rows)}
+
+Every other combination is planned at most. That includes the full profile, real PyTorch from git, every release
+before and after 2.6.0, POWER, ARM, and NVIDIA's real runfiles. `invoke patches` says which patch sets are untried.
+
+## PyTorch releases
+
+Patch sets raise two of the CUDA limits: `cub-namespace` for 1.9, and `cuda13` for 2.6.
+
+{table(["PyTorch", "Python", "GCC", "CUDA", "upstream built with"], releases)}
+
+## CUDA toolkits
+
+{table(["CUDA", "GCC", "oldest driver", "GPU architectures", "processors"], toolkits)}
+"""
+
+
+def troubleshooting() -> str:
+    parts = [
+        "# Troubleshooting",
+        NOTICE.format("src/torchsmith/diagnose/known"),
+        "`invoke diagnose LOG` looks for all of these, and fills in the names and versions from your log. "
+        "`invoke doctor` examines the machine. `…` stands for any text.",
+    ]
+    for chapter in rules.chapters():
+        parts.append(f"## {chapter.title}")
+        for rule in chapter.rules:
+            signs = "\n".join(f"    {patterns.readable(text)}" for text in rule.match[:3])
+            parts += [f"### {rule.id}", signs, explain.fill(rule.cause, {}), f"**Fix:** {explain.fill(rule.fix, {})}"]
+    return "\n\n".join(parts) + "\n"
+
+
+def main() -> None:
+    for name, text in {"support.md": support(), "troubleshooting.md": troubleshooting()}.items():
+        page = ROOT / "docs" / name
+        if "--check" not in sys.argv:
+            page.write_text(text, encoding="utf-8")
+        elif page.read_text(encoding="utf-8") != text:
+            sys.exit(f"docs/{name} is out of date: run `nox -s docs`")
+
+
+if __name__ == "__main__":
+    main()

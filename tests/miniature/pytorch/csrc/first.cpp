@@ -1,0 +1,3 @@
+#include "unguarded.h"
+
+extern "C" int first() { return Unguarded{1}.value; }

@@ -1,0 +1,3 @@
+#include "unguarded.h"
+
+extern "C" int second() { return Unguarded{2}.value; }

@@ -1,0 +1,96 @@
+"""Runs torchsmith as a user does."""
+
+import contextlib
+import io
+import json
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from support.repositories import MINIATURE, PROJECT, git_settings
+from torchsmith.cli import program
+from torchsmith.files import fingerprint
+
+# Toolchains take minutes to fetch, so the tests that build share a cache that outlives them.
+KEPT_HOME = Path(os.environ.get("TORCHSMITH_TEST_HOME") or Path.home() / ".cache" / "torchsmith-tests")
+COMMAND = [sys.executable, "-m", "torchsmith"]
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    def ok(self):
+        assert self.code == 0, self.err + self.out
+        return self
+
+
+def in_process(*arguments):
+    out, err, code = io.StringIO(), io.StringIO(), 0
+    saved, sys.argv = sys.argv, ["torchsmith", *map(str, arguments)]
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        try:
+            program.main()
+        except SystemExit as stop:
+            code = stop.code
+        finally:
+            sys.argv = saved
+    return Outcome(code, out.getvalue(), err.getvalue())
+
+
+def run(command, cwd=None, env=None, stdin=""):
+    env = {**os.environ, "PYTHONPATH": str(PROJECT / "src"), **(env or {})}
+    done = subprocess.run(list(map(str, command)), cwd=cwd, env=env, input=stdin, capture_output=True, text=True)
+    return Outcome(done.returncode, done.stdout, done.stderr)
+
+
+def killed_at_git_call(number, scratch, *arguments):
+    """Runs torchsmith, and kills it with -9 just after that many calls of git. Returns whether it got that far."""
+    counter, shim = scratch / "calls", scratch / "bin" / "git"
+    shim.parent.mkdir(exist_ok=True)
+    counter.write_text("")
+    shim.write_text(
+        f'#!/bin/sh\n{shutil.which("git")} "$@"\ncode=$?\necho >> "{counter}"\n'
+        f'[ "$(wc -l < "{counter}")" -lt {number} ] || kill -9 0\nexit $code\n'
+    )
+    shim.chmod(0o755)
+    env = {**os.environ, "PYTHONPATH": str(PROJECT / "src"), "PATH": f"{shim.parent}:{os.environ['PATH']}"}
+    return subprocess.run([*COMMAND, *arguments], env=env, capture_output=True, start_new_session=True).returncode == -9
+
+
+class Site:
+    """A user's folder with the miniature project checked out."""
+
+    def __init__(self, folder, github, tag="v2.6.0"):
+        self.folder = folder
+        self.env = {"TORCHSMITH_HOME": str(KEPT_HOME), **git_settings(folder / "gitconfig", github)}
+        (folder / "torchsmith.toml").write_text(f"[verify]\nsuite = '{MINIATURE / 'suite'}'\n")
+        shutil.copytree(MINIATURE / "cuda13", folder / "patches" / "cuda13")
+        if tag:
+            self.run("sync", "--tag", tag).ok()
+
+    def run(self, *arguments, **env):
+        return run([*COMMAND, *arguments], self.folder, {**self.env, **env})
+
+    def build(self, session, *arguments, **env):
+        return self.run("build", "--session", session, *arguments, **env)
+
+    def manifest(self, session):
+        return json.loads((self.folder / "dist" / session / "latest" / "manifest.json").read_text())
+
+    def work_folders(self):
+        owners = [fingerprint(self.folder.resolve(), tag)[:8] for tag in (None, "1.5.0")]
+        return [path for owner in owners for path in (KEPT_HOME / "builds").glob(f"*-{owner}")]
+
+    def remove_builds(self):
+        for path in self.work_folders():
+            shutil.rmtree(path)

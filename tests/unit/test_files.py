@@ -1,0 +1,81 @@
+"""Downloads and archives."""
+
+import hashlib
+import io
+import tarfile
+import zipfile
+
+import pytest
+
+from torchsmith import archives, console, download
+from torchsmith.download import Downloads, Remote
+from torchsmith.errors import RefusedError, StepError, UsageError
+
+CONTENT = bytes(range(256)) * 2000
+
+
+@pytest.fixture
+def remote(server):
+    (server.root / "file.bin").write_bytes(CONTENT)
+    return Remote(f"{server.url}/file.bin", hashlib.sha256(CONTENT).hexdigest())
+
+
+@pytest.mark.parametrize("faults", [[429, 500], ["wrong"], ["cut", "cut"], ["stall"]])
+def test_a_download_outlasts_passing_faults_and_is_kept(server, remote, tmp_path, monkeypatch, faults):
+    monkeypatch.setattr(download, "STALL_SECONDS", 0.4)
+    server.faults += faults
+    assert Downloads(tmp_path).fetch(remote).read_bytes() == CONTENT
+    assert ("Range" in server.requests[-1][1]) == (faults[0] in ("cut", "stall"))
+    assert Downloads(tmp_path, offline=True).fetch(remote).read_bytes() == CONTENT
+
+
+@pytest.mark.parametrize(("faults", "message", "tries"), [([404], "404", 1), (["wrong"] * 4, "sha256", 4)])
+def test_a_lasting_fault_leaves_no_file(server, remote, tmp_path, faults, message, tries):
+    server.faults += faults
+    with pytest.raises(StepError, match=message):
+        Downloads(tmp_path).fetch(remote)
+    assert len(server.requests) == tries
+    with pytest.raises(RefusedError, match=r"file\.bin"):
+        Downloads(tmp_path, offline=True).fetch(remote)
+
+
+def test_credentials_are_sent_and_never_shown(server, remote, tmp_path, capsys):
+    secret = Remote(remote.url.replace("://", "://me:p%40ss@"), remote.sha256)
+    Downloads(tmp_path).fetch(secret)
+    assert server.requests[0][1]["Authorization"] == "Basic bWU6cEBzcw=="
+    console.say(f"cannot download {secret.url}")
+    assert "p%40ss" not in capsys.readouterr().err
+
+
+def tar_of(path, *members):
+    with tarfile.open(path, "w") as tar:
+        for name, link in members:
+            info = tarfile.TarInfo(name)
+            info.type, info.linkname, info.size = (tarfile.SYMTYPE, link, 0) if link else (tarfile.REGTYPE, "", 1)
+            tar.addfile(info, io.BytesIO(b"x"))
+    return path
+
+
+@pytest.mark.parametrize(
+    "members",
+    [[("../escaped", None)], [("{outside}/escaped", None)], [("link", "{outside}"), ("link/escaped", None)],
+     [("a/first", None), ("a", "{outside}"), ("a/escaped", None)]],
+)  # fmt: skip
+def test_an_archive_cannot_write_outside_its_folder(tmp_path, members):
+    filled = [tuple(text and text.format(outside=tmp_path) for text in member) for member in members]
+    with pytest.raises(UsageError, match="outside"):
+        archives.unpack(tar_of(tmp_path / "a.tar", *filled), tmp_path / "into")
+    assert not (tmp_path / "escaped").exists()
+
+
+def test_a_file_replaces_a_link_and_does_not_follow_it(tmp_path):
+    archives.unpack(tar_of(tmp_path / "a.tar", ("f", str(tmp_path / "escaped")), ("f", None)), tmp_path / "into")
+    assert (tmp_path / "into/f").read_text() == "x" and not (tmp_path / "escaped").exists()
+
+
+def test_an_oversized_archive_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(archives, "MAX_BYTES", 1000)
+    with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("zeros", bytes(5000))
+    with pytest.raises(UsageError, match="holds over"):
+        archives.unpack(tmp_path / "a.zip", tmp_path / "into")

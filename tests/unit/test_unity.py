@@ -1,0 +1,67 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from torchsmith.unity.groups import culprit, format_groups, pack, parse_groups, split
+from torchsmith.unity.scan import scan
+
+
+def groups_of(*texts):
+    footprints = {f"src/{index}.cpp": scan(text) for index, text in enumerate(texts)}
+    return pack(footprints, footprints)
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        "static int scale(int x) { return x; }",
+        "namespace at { namespace { int scale(int x) { return x; } } }",
+        "template <typename T = int> inline T scale(T x) { return x; }",
+        "struct scale : Base { int a; };",
+        "constexpr std::array<int, 2> scale = {1, 2};",
+        "enum { other, scale };",
+        "using scale = int;",
+        "using mine::scale;",
+        '#define SWITCH 1\n#include "header.h"',
+        "#undef FROM_A_HEADER",
+        '#pragma GCC optimize("O0")',
+    ],
+)
+def test_a_file_that_could_change_another_stays_apart_from_it(first):
+    assert len(groups_of(first, "double use() { return scale(2.5); }")) == 2
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        "int Thing::scale() { int local = 1; return local; }",
+        '// static int scale;\nconst char* text = "static int scale;";',
+        "static int member;",
+        "using std::vector;",
+        '#include "header.h"\n#define LOCAL 1',
+    ],
+)
+def test_harmless_files_join(first):
+    assert len(groups_of(first, "using std::vector;\nint use(vector<int> v) { return scale(v.member); }")) == 1
+
+
+def test_a_using_directive_reaches_only_files_that_have_it_too():
+    assert groups_of("using namespace a;", "int x();", "using namespace b;") == [
+        ("src/1.cpp", "src/0.cpp"),
+        ("src/2.cpp",),
+    ]
+
+
+@given(st.lists(st.text(alphabet='ab {}();#"\n/*<>=', max_size=30), min_size=1, max_size=30))
+def test_every_file_lands_in_one_group_whatever_it_holds(texts):
+    groups = groups_of(*texts)
+    assert sorted(file for group in groups for file in group) == sorted(f"src/{i}.cpp" for i in range(len(texts)))
+    assert parse_groups(format_groups(groups)) == sorted(groups)
+
+
+def test_a_failed_group_is_cut_at_the_file_with_the_error():
+    group = ("a.cpp", "b.cpp", "c.cpp", "d.cpp")
+    output = "../a.cpp:1: warning: x\nIn file included from ../d.cpp:2:\nh.h:1:8: error: again\n../b.cpp:1: note: first"
+    assert split(group, culprit(group, output)) == [group[:3], group[3:]]
+    assert split(group, culprit(group, "ptxas died")) == [group[:2], group[2:]]
+    assert split(group, "a.cpp") == [group[:1], group[1:]]

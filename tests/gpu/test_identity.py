@@ -57,7 +57,7 @@ def test_features_are_as_planned(features):
 @pytest.mark.gpu
 def test_cuda_works():
     assert torch.arange(1000, device="cuda").sum().item() == 499500
-    assert len(loaded(r"libcudart")) <= 1
+    assert len(loaded(r"libcudart\.so")) <= 1
     assert not [path for path in loaded(r"libcuda\.") if "stubs" in path.parts]
 
 

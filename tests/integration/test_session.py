@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -188,11 +189,13 @@ def _command_line(path):
 def test_tag_and_patch_leave_the_checkout_alone(site, cpu_build):
     write(site.folder, {"extra.patch": "--- /dev/null\n+++ b/torch/extra.py\n@@ -0,0 +1 @@\n+PATCHED = True\n"})
     before = snapshot(site.folder / "pytorch")
-    outcome = site.build(CPU, "--tag", "1.5.0", "--patch", "extra.patch", "--until", "sources").ok()
+    outcome = site.build(
+        CPU, "--tag", "1.5.0", "--profile", "lean", "--patch", "extra.patch", "--until", "sources"
+    ).ok()
     assert "PyTorch 1.5.0+cpu.extra" in outcome.err and snapshot(site.folder / "pytorch") == before
     (work,) = (path for path in site.work_folders() if "1.5.0" in path.name)
     assert (work / "pytorch/torch/extra.py").exists() and (work / "vision/version.txt").read_text() == "0.6.0a0\n"
-    site.build(CPU, "--tag", "1.5.0", "--until", "sources").ok()
+    site.build(CPU, "--tag", "1.5.0", "--profile", "lean", "--until", "sources").ok()
     assert not (work / "pytorch/torch/extra.py").exists()
 
 
@@ -229,8 +232,10 @@ def test_a_library_in_front_of_the_toolkits(site, cuda_build, tmp_path):
 def test_a_cudnn_header_that_is_not_the_librarys(site, cuda_build, tmp_path):
     real = cudnn_of_the_toolchain(site)
     (tmp_path / "lib").symlink_to(real)
-    headers = {path.name: path.read_text() for path in real.parent.glob("include/cudnn*.h")}
-    headers["cudnn_version.h"] = headers["cudnn_version.h"].replace("define CUDNN_MINOR ", "define CUDNN_MINOR 5")
+    headers = {
+        path.name: re.sub(r"define CUDNN_\w*MINOR ", r"\g<0>5", path.read_text())
+        for path in real.parent.glob("include/cudnn*.h")
+    }
     write(tmp_path / "include", headers)
     outcome = fails_early(site, "--cudnn-home", tmp_path)
     assert "The cudnn header is version" in outcome.err and "] torch" not in outcome.err

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import re
 import subprocess
 import sys
 import tarfile
@@ -11,7 +12,8 @@ import pytest
 
 from support.repositories import PROJECT, write
 from support.running import KEPT_HOME, run
-from torchsmith import files, parts
+from torchsmith import elf, files, parts, pip
+from torchsmith.build.request import curated_plans
 from torchsmith.download import Remote
 from torchsmith.errors import StepError
 from torchsmith.facts import patchsets
@@ -21,7 +23,8 @@ from torchsmith.plan.model import CudaPlan, Packages
 from torchsmith.process import Log
 from torchsmith.settings import Mirrors, Settings
 from torchsmith.sources import overlay
-from torchsmith.toolchain import conda, cuda_home
+from torchsmith.toolchain import conda, cuda_home, environment, provision, python
+from torchsmith.versions import key
 from torchsmith.workspace import Workspace
 
 NVCC_11_8 = {
@@ -36,6 +39,10 @@ TORCH_1_9 = Part(
     {"torch/include": "include"},
     wheel="torch-1.9.0-cp37-cp37m-manylinux1_x86_64.whl",
 )
+PUBLISHED_1_5 = {
+    "torch-1.5.0-cp37-cp37m-manylinux1_x86_64.whl": "865d4bec21542647e0822e8b753e05d67eee874974a3937273f710edd99a7516",
+    "torchvision-0.6.0-cp37-cp37m-manylinux1_x86_64.whl": "6eb4e0d7dc61030447b98d412162f222a95d848b3b0e484a81282c057af6dd25",
+}
 USES_CUB = """#include <thrust/sort.h>
 #include <ATen/cuda/cub.cuh>
 namespace at { namespace native {
@@ -152,3 +159,29 @@ def unpack_up_to_the_static_libraries(package, destination):
                     break
                 tar.extract(member, destination, filter="tar")
         tool.kill()
+
+
+@pytest.mark.slow
+def test_the_toolchain_of_1_5_and_the_suite_on_its_published_wheels(tmp_path):
+    workspace, log = Workspace(PROJECT, KEPT_HOME, Settings()), Log(tmp_path / "log")
+    plan = next(plan for plan in curated_plans() if plan.session == "build-cuda102-gcc8")
+    toolchain = provision.provide(
+        replace(plan, cuda=replace(plan.cuda, toolkit=toolkits.Toolkit(tmp_path, "complete"))), tmp_path, workspace, log
+    )
+    assert toolchain.cuda.cudnn.version.startswith("7.")
+    assert not [*toolchain.cuda.extras.rglob("libcudart*"), *toolchain.prefix.rglob("libcudart*")]
+
+    env = environment.inherited() | environment.compilers(plan, toolchain)
+    probe = f"$CXX $CXXFLAGS -fopenmp -I{toolchain.prefix}/include/python3.7m {PROJECT}/src/torchsmith/build/probes/host.cpp"
+    log.run(["sh", "-ec", f"{probe} -o host $LDFLAGS -lopenblas -lpng -ljpeg; ./host"], env=env, cwd=tmp_path)
+    assert run([toolchain.cxx, "-dumpversion"]).out.startswith("8.")
+    assert key(elf.newest_version([elf.linkage(tmp_path / "host")], "GLIBC")) <= (2, 17)
+
+    wheels = [pip.fetch_wheel(workspace.downloads, name, sha256) for name, sha256 in PUBLISHED_1_5.items()]
+    python.install_offline(toolchain.python, ["--no-deps", *wheels], env, log)
+    suite = run(
+        [toolchain.python, "-I", "-m", "pytest", "-p", "no:cacheprovider", PROJECT / "tests/gpu"],
+        tmp_path,
+        {"TORCHSMITH_DEVICES": "cpu"},
+    )
+    assert int(re.search(r"(\d+) passed", suite.ok().out)[1]) > 40

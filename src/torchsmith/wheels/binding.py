@@ -20,8 +20,6 @@ def find(results: Results, given: Sequence[Path], python_paths: Iterable[Path]) 
     """Link name to library. All of a toolkit's libraries come from one place, and so do all of cuDNN's."""
     manifest = results.manifest
     needed: list[str] = manifest["cuda_libraries"]
-    if not needed:
-        return {}
     places = list(_places(results, given, python_paths))
     links: dict[str, Path] = {}
     for family in dict.fromkeys(map(_family, needed)):

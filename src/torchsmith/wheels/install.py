@@ -1,5 +1,6 @@
 """`invoke install`: a build's wheels in a Python environment, bound to their CUDA libraries."""
 
+import contextlib
 import json
 import os
 import platform
@@ -62,7 +63,13 @@ def check_fit(results: Results, target: Interpreter) -> None:
 
 
 def find_cuda(results: Results, target: Interpreter, homes: Sequence[Path]) -> dict[str, Path]:
-    return binding.find(results, homes, [*target.search_path, *map(Path, sys.path)])
+    if not results.manifest["cuda_libraries"]:
+        return {}
+    # NVIDIA's wheels may lie in the target's environment, or in the one that is active.
+    folders = list(target.search_path)
+    with contextlib.suppress(UsageError):
+        folders += examine("python3").search_path
+    return binding.find(results, homes, folders)
 
 
 def install(results: Results, target: Interpreter, cuda: dict[str, Path], log: Log, also: Sequence[str] = ()) -> None:
@@ -70,6 +77,8 @@ def install(results: Results, target: Interpreter, cuda: dict[str, Path], log: L
     env = environment.inherited()
     # The target's own pip if it has one, else ours on its behalf.
     pip_python, prefix = (target.path, []) if target.has_pip else (Path(sys.executable), ["--python", str(target.path)])
+    # torchvision's early releases use tqdm without declaring it.
+    also = [*also, *(["tqdm"] if any(results.deps.glob("tqdm-*")) else [])]
     # A rebuild keeps its version, which pip would take for installed already.
     if any(target.site_packages.glob("torch*.dist-info")):
         python.install_offline(pip_python, ["--no-deps", "--force-reinstall", *wheels], env, log, prefix)

@@ -2,14 +2,13 @@
 
 import base64
 import http.client
-import shutil
 import socket
-import time
+import threading
 import urllib.error
 import urllib.parse
 import urllib.request
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,13 +45,15 @@ class Downloads:
         missing = [(remote, path) for remote, path in zip(remotes, paths, strict=True) if not path.exists()]
         if missing:
             self.require_network([remote.name for remote, _ in missing])
-            with console.progress("downloading") as advance:
-                pool = ThreadPoolExecutor(6)
+            stop = threading.Event()
+            with console.progress("downloading") as advance, ThreadPoolExecutor(6) as pool:
                 try:
-                    for done, _ in enumerate(pool.map(lambda job: _fetch(job[0], job[1], way_out), missing), 1):
-                        advance(done, len(missing))
-                finally:
-                    pool.shutdown(wait=False, cancel_futures=True)
+                    jobs = [pool.submit(_fetch, remote, path, way_out, stop) for remote, path in missing]
+                    for done, job in enumerate(as_completed(jobs), 1):
+                        job.result()
+                        advance(done, len(jobs))
+                finally:  # After Ctrl-C or a failure, the others must not fetch gigabytes first.
+                    stop.set()
         return paths
 
     def require_network(self, missing: Sequence[str]) -> None:
@@ -63,14 +64,14 @@ class Downloads:
             )
 
 
-def _fetch(remote: Remote, path: Path, way_out: str) -> None:
+def _fetch(remote: Remote, path: Path, way_out: str, stop: threading.Event) -> None:
     partial = path.with_name(path.name + ".part")
     with files.locked(path):
-        if path.exists():
+        if path.exists() or stop.is_set():
             return
         for wait in [*RETRY_WAITS, None]:
             try:
-                _resume(remote.url, partial)
+                _resume(remote.url, partial, stop)
             except (OSError, http.client.HTTPException) as error:
                 reason, worth_retrying = str(getattr(error, "reason", error)), _may_pass(error)
                 if isinstance(error, urllib.error.HTTPError):
@@ -82,9 +83,8 @@ def _fetch(remote: Remote, path: Path, way_out: str) -> None:
                     return
                 partial.unlink()
                 reason, worth_retrying = f"its sha256 is {found}, not {remote.sha256}", True
-            if wait is None or not worth_retrying:
+            if wait is None or not worth_retrying or stop.wait(wait):
                 break
-            time.sleep(wait)
     advice = way_out or "Check the network and proxy, or name a mirror under [mirrors] in torchsmith.toml."
     raise StepError(f"cannot download {remote.url}: {reason}", advice)
 
@@ -95,7 +95,7 @@ def _may_pass(error: Exception) -> bool:
     return not isinstance(getattr(error, "reason", None), socket.gaierror | FileNotFoundError)
 
 
-def _resume(url: str, partial: Path) -> None:
+def _resume(url: str, partial: Path, stop: threading.Event) -> None:
     parts = urllib.parse.urlsplit(url)
     credentials, _, host = parts.netloc.rpartition("@")
     request = urllib.request.Request(parts._replace(netloc=host).geturl(), headers={"User-Agent": "torchsmith"})
@@ -111,6 +111,7 @@ def _resume(url: str, partial: Path) -> None:
             return
         raise
     with response, partial.open("ab" if response.status == 206 else "wb") as file:
-        shutil.copyfileobj(response, file, 1 << 16)
-        if getattr(response, "length", None):
-            raise http.client.HTTPException("the server cut the download off")
+        while not stop.is_set() and (block := response.read(1 << 16)):
+            file.write(block)
+        if stop.is_set() or getattr(response, "length", None):
+            raise http.client.HTTPException("the download was cut off")

@@ -52,19 +52,30 @@ def duration(seconds: float) -> str:
     return f"{minutes} min" if minutes < 100 else f"{minutes // 60} h {minutes % 60} min"
 
 
+class _Estimate:
+    def __init__(self) -> None:
+        self._started = self._updated = time.monotonic()
+        self._done = 0
+
+    def time_left(self, done: int, total: int) -> str:
+        if done < self._done:  # A new count has begun, as for each of torchvision's extensions.
+            self._started = self._updated
+        self._done, self._updated = done, time.monotonic()
+        return f"about {duration((self._updated - self._started) * (total - done) / done)} left" if done else ""
+
+
 @contextmanager
 def progress(label: str) -> Iterator[Progress]:
     """Yields a function of (done, total): a bar on a terminal, and a line now and then elsewhere."""
-    started = last_line = time.monotonic()
-
-    def time_left(done: int, total: int) -> str:
-        return f"about {duration((time.monotonic() - started) * (total - done) / done)} left" if done else ""
+    last_line = time.monotonic()
+    time_left = _Estimate().time_left
 
     def print_line(done: int, total: int) -> None:
         nonlocal last_line
+        left = time_left(done, total)
         if time.monotonic() - last_line >= _PLAIN_PROGRESS_SECONDS:
             last_line = time.monotonic()
-            say(f"  {label}: {done}/{total}, {time_left(done, total)}")
+            say(f"  {label}: {done}/{total}, {left}")
 
     if not sys.stderr.isatty():
         yield print_line

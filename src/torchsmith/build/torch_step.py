@@ -52,10 +52,10 @@ def _configure(job: Job, tree: Path) -> None:
     command = (job.toolchain.python, "setup.py", "build", "--cmake-only")
     job.work.log("configure").run(command, env=job.env, cwd=tree, on_line=lines.append)
     _compare(job, lines, "configure")
-    _align_times(list(tree.glob("build/aten/src/ATen/ops/*.h")))
+    align_times(list(tree.glob("build/aten/src/ATen/ops/*.h")))
 
 
-def _align_times(headers: list[Path]) -> None:
+def align_times(headers: list[Path]) -> None:
     """GCC's `#pragma once` takes files of equal content for one file only if they date from the same second.
 
     Some generated headers are equal. Left to chance, that changes the preprocessed text, and ccache misses.

@@ -3,7 +3,7 @@
 from torchsmith import files
 from torchsmith.build import compiling
 from torchsmith.build.job import Job
-from torchsmith.build.torch_step import make_wheel
+from torchsmith.build.torch_step import align_times, make_wheel
 from torchsmith.toolchain import python
 
 
@@ -21,6 +21,7 @@ def _build(job: Job) -> None:
     python.install_offline(
         job.toolchain.python, ["--no-deps", "--force-reinstall", torch], job.env, job.work.log("vision")
     )
+    align_times(list(job.toolchain.venv.glob("lib/*/site-packages/torch/include/ATen/ops/*.h")))
     # setuptools misses changes to headers and flags. ccache does not.
     files.remove(tree / "build")
     with compiling.ninja_progress("compiling") as follow:

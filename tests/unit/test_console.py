@@ -1,0 +1,16 @@
+import time
+
+from torchsmith import console
+
+
+def test_time_left_follows_the_current_count(monkeypatch, capsys):
+    clock = [0]
+    monkeypatch.setattr(time, "monotonic", lambda: clock[0])
+    with console.progress("compiling") as advance:
+        for clock[0], done, total in [(40, 1, 3), (600, 3, 3), (630, 1, 4)]:
+            advance(done, total)
+    assert [line.split(", ")[1] for line in capsys.readouterr().err.splitlines()] == [
+        "about 80 s left",
+        "about 0 s left",
+        "about 90 s left",
+    ]

@@ -116,6 +116,9 @@ def test_the_cub_clash_of_1_9_with_debians_nvcc_11_8(tmp_path):
                 unpack_up_to_the_static_libraries(package, kept)
             parts.place([TORCH_1_9], kept, workspace)
 
+    # The packages expect to lie at the root of the file system.
+    profile = (kept / "etc/nvcc.profile").read_text().replace("/usr/", f"{kept}/usr/")
+    files.write_text(kept / "usr/lib/nvidia-cuda-toolkit/bin/nvcc.profile", profile)
     found = toolkits.examine(kept / "usr/lib/nvidia-cuda-toolkit")
     assert (found.version, found.system) == ("11.8", kept / "usr")
     plan = CudaPlan("11.8", "machine", (), toolkit=found)

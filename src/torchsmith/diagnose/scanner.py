@@ -41,8 +41,10 @@ def scan(stream: IO[bytes], patterns: Iterable[Pattern]) -> dict[Pattern, list[H
     wanted = set(patterns)
     first_line = 1
     for chunk in _chunks(stream):
-        words = set(b" ".join(set(chunk.split())).translate(_LETTERS_ONLY).split())
-        for pattern in [pattern for pattern in wanted if pattern.words <= words]:
+        # Long logs repeat themselves, so the search that usually fails runs on each line once.
+        distinct = b"\n".join(set(chunk.split(b"\n")))
+        words = set(b" ".join(set(distinct.split())).translate(_LETTERS_ONLY).split())
+        for pattern in [pattern for pattern in wanted if pattern.words <= words and any(_hits(pattern, distinct, 0))]:
             for hit in _hits(pattern, chunk, first_line):
                 found = hits.setdefault(pattern, [])
                 if not found or found[-1].line != hit.line:

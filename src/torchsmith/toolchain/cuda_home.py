@@ -23,6 +23,7 @@ _CUDA_HEADER = re.compile(
     r"(builtin_types|channel_descriptor|common_functions|library_types|mma|fatbinary\w*|generated_\w+_meta)\.h|"
     r"(device|driver|host|math|sm_\d+|surface|texture|vector)_\w+\.(h|hpp)|cooperative_groups(\.h)?"
 )
+_TOOLS = ("bin2c", "cudafe++", "cuobjdump", "fatbinary", "nvdisasm", "nvlink", "ptxas")
 _STATIC_LIBRARY = re.compile(r"lib(cuda\w+|culibos|cu\w+_static\w*)\.a|stubs")
 _NOT_THE_TOOLKIT = re.compile(r"nsight|sample|demo|doc|nvvp|driver|nvidia[-_]fs|integration|gdb", re.I)
 
@@ -82,7 +83,7 @@ def _completer(target: str) -> Callable[[Path], None]:
 
 def _gather(toolkit: toolkits.Toolkit, system: Path, workspace: Workspace) -> Path:
     """Links a toolkit that a distribution spread over the system into one folder, without the system's other files."""
-    links: dict[str, Path] = {}
+    links = {f"bin/{name}": system / "bin" / name for name in _TOOLS if (system / "bin" / name).exists()}
     for folder in libraries.include_folders(system):
         links |= {f"include/{path.name}": path for path in folder.iterdir() if _CUDA_HEADER.fullmatch(path.name)}
     for folder in libraries.library_folders(system):
@@ -105,6 +106,7 @@ def _gather(toolkit: toolkits.Toolkit, system: Path, workspace: Workspace) -> Pa
             # The system's folders are in no path of a managed GCC, and must stay out.
             profile = re.sub(r"^(INCLUDES|LIBRARIES)\b.*", "", profile, flags=re.M)
             own_paths = (
+                "PATH += $(_HERE_):\n"
                 'INCLUDES += "-I$(_HERE_)/../include"\n'
                 'LIBRARIES =+ "-L$(_HERE_)/../lib64/stubs" "-L$(_HERE_)/../lib64"\n'
             )

@@ -37,13 +37,18 @@ def update(source: Repo, mirror: Path, changes: Sequence[Change] = ()) -> str:
         for name, stat in present.items():
             signature = [stat.st_mode, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
             entry, copy = known.get(name, []), _stat(f"{mirror}/{name}")
-            if entry[:-1] != signature or copy is None or copy.st_mtime_ns != entry[-1]:
+            same_source, same_copy = entry[:4] == signature, bool(entry and copy and copy.st_mtime_ns == entry[-1])
+            if not (same_source and same_copy):
                 _copy(Path(origins[name], name), mirror / name)
-                entry = [*signature, (mirror / name).lstat().st_mtime_ns]
+                now = (mirror / name).lstat().st_mtime_ns
+                # A build may rewrite a file as it was, as PyTorch's does with LICENSE. That is no change.
+                only_touched = same_source and copy is not None and copy.st_mtime_ns == now
+                unchanged = only_touched or (same_copy and now == entry[-1])
+                entry = [*signature, entry[4] if unchanged else now, now]
             index[name] = entry
     if index != known:
         files.write_json(index_path, {"format": 1, "files": index})
-    return files.fingerprint({name: (entry[0], entry[-1]) for name, entry in index.items()}, source.commit_of())
+    return files.fingerprint({name: (entry[0], entry[4]) for name, entry in index.items()}, source.commit_of())
 
 
 def _listing(repo: Repo, prefix: str) -> Iterator[str]:

@@ -17,6 +17,7 @@ if "--cmake-only" in sys.argv:
     sys.exit(0)
 subprocess.check_call(["cmake", "--build", "build", "--target", "install"])
 
+Path("version.txt").touch()  # PyTorch's rewrites LICENSE as it was.
 version = os.environ["PYTORCH_BUILD_VERSION"]
 cuda = Path("build/cuda_version.txt").read_text() or None
 Path("torch/version.py").write_text(f"__version__ = {version!r}\ncuda = {cuda!r}\n")

@@ -8,13 +8,14 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from typing import Iterator, List, Optional
+from typing import Iterator, List, Optional, Tuple
 
 ROOT = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 VENV = os.path.join(ROOT, ".venv")
 VENV_PYTHON = os.path.join(VENV, "bin", "python")
 LOCK = os.path.join(ROOT, "requirements", "tool.txt")
 READY = os.path.join(VENV, "ready")
+BUNDLED_WHEELS = os.path.join(ROOT, "bundle", "tool")
 FETCHED_PYTHON = "3.12"
 NEEDED_MODULES = ("filelock", "git", "platformdirs", "rattler", "rich", "tomli", "elftools", "wheel")
 
@@ -102,7 +103,9 @@ def install_with(python: str) -> Optional[bool]:
     shutil.rmtree(VENV, ignore_errors=True)
     if not works(python, "-m", "venv", "--without-pip", VENV):
         return None
-    install = ("install", "--require-hashes", "--only-binary", ":all:", "-r", LOCK)
+    install: Tuple[str, ...] = ("install", "--require-hashes", "--only-binary", ":all:", "-r", LOCK)
+    if os.path.isdir(BUNDLED_WHEELS):
+        install = ("--isolated", *install, "--no-index", "--find-links", BUNDLED_WHEELS)
     with tempfile.TemporaryDirectory() as scratch:
         if works(VENV_PYTHON, "-m", "ensurepip"):
             return works(VENV_PYTHON, "-m", "pip", *install, show_failure=True)

@@ -1,7 +1,10 @@
+import os
+
 import pytest
 from hypothesis import settings
 
 from support import repositories, running, servers
+from support.repositories import write
 from torchsmith import download
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -40,3 +43,23 @@ def server(tmp_path):
 @pytest.fixture(autouse=True)
 def _no_waiting(monkeypatch):
     monkeypatch.setattr(download, "RETRY_WAITS", (0, 0, 0))
+
+
+@pytest.fixture(scope="session")
+def hostile(tmp_path_factory):
+    """Outer variables that would each break a build that saw them."""
+    other = tmp_path_factory.mktemp("other")
+    for name in ("gcc", "g++", "nvcc", "cmake", "ld", "python"):
+        write(other, {f"bin/{name}": "#!/bin/sh\nexit 1\n"})
+        (other / "bin" / name).chmod(0o755)
+    write(other, dict.fromkeys(("lib/libcublasLt.so.13", "lib/libcudnn_ops.so.9", "lib/libopenblas.so.0"), "junk"))
+    write(other, {"include/cuda_runtime.h": "#error another CUDA\n", "include/png.h": "#error\n"})
+    return {
+        **dict.fromkeys(("CONDA_PREFIX", "CUDA_HOME", "CMAKE_PREFIX_PATH"), str(other)),
+        **dict.fromkeys(("CC", "CXX", "CUDAHOSTCXX"), str(other / "bin/gcc")),
+        "PATH": f"{other}/bin:{os.environ['PATH']}",
+        "LD_LIBRARY_PATH": f"{other}/lib:{os.environ.get('LD_LIBRARY_PATH', '')}",
+        "CPATH": f"{other}/include",
+        "CXXFLAGS": "--no-such-flag",
+        "USE_CUDA": "0",
+    }

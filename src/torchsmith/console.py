@@ -4,13 +4,17 @@ import json
 import re
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Protocol
 
 _CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
 _PLAIN_PROGRESS_SECONDS = 30
 
-Progress = Callable[[int, int], None]
+
+class Progress(Protocol):
+    def __call__(self, done: int, total: int, share: float | None = None, /) -> None:
+        """`share` is the part of the work that is done, where the steps are unequal."""
 
 
 def redact(text: str) -> str:
@@ -57,22 +61,23 @@ class _Estimate:
         self._started = self._updated = time.monotonic()
         self._done = 0
 
-    def time_left(self, done: int, total: int) -> str:
+    def time_left(self, done: int, total: int, share: float | None) -> str:
         if done < self._done:  # A new count has begun, as for each of torchvision's extensions.
             self._started = self._updated
         self._done, self._updated = done, time.monotonic()
-        return f"about {duration((self._updated - self._started) * (total - done) / done)} left" if done else ""
+        share = share or (done and done / total)
+        return f"about {duration((self._updated - self._started) * (1 - share) / share)} left" if share else ""
 
 
 @contextmanager
 def progress(label: str) -> Iterator[Progress]:
-    """Yields a function of (done, total): a bar on a terminal, and a line now and then elsewhere."""
+    """Shows a bar on a terminal, and a line now and then elsewhere."""
     last_line = time.monotonic()
     time_left = _Estimate().time_left
 
-    def print_line(done: int, total: int) -> None:
+    def print_line(done: int, total: int, share: float | None = None) -> None:
         nonlocal last_line
-        left = time_left(done, total)
+        left = time_left(done, total, share)
         if time.monotonic() - last_line >= _PLAIN_PROGRESS_SECONDS:
             last_line = time.monotonic()
             say(f"  {label}: {done}/{total}, {left}")
@@ -92,4 +97,8 @@ def progress(label: str) -> Iterator[Progress]:
     )
     with bars.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task(label, total=None, left="")
-        yield lambda done, total: bar.update(task, completed=done, total=total, left=time_left(done, total))
+
+        def move_bar(done: int, total: int, share: float | None = None) -> None:
+            bar.update(task, completed=done, total=total, left=time_left(done, total, share))
+
+        yield move_bar

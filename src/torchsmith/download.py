@@ -59,8 +59,8 @@ class Downloads:
     def require_network(self, missing: Sequence[str]) -> None:
         if self.offline:
             raise RefusedError(
-                f"--offline was given, and the cache lacks:\n  {listing(missing)}",
-                "Run the session once with a network and `--until toolchain`.",
+                f"--offline was given, and the cache lacks:\n  {listing(missing, most=len(missing))}",
+                "Run the session once with a network and `--until toolchain`, or pack it there with `invoke bundle`.",
             )
 
 

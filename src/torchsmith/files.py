@@ -13,6 +13,8 @@ from typing import Any
 from torchsmith import console
 from torchsmith.errors import UsageError
 
+COMPLETE = ".complete"
+
 
 def sha256(path: Path) -> str:
     digest = hashlib.sha256()
@@ -36,11 +38,21 @@ def encoding_of(start: bytes) -> str:
     return "utf-8-sig"
 
 
-def write_text(path: Path, text: str) -> None:
+@contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """Yields a name to write to, which then takes the place of `path`. A process number is not unique across nodes."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    staged = path.with_name(f".{path.name}.{os.getpid()}")
-    staged.write_text(text, encoding="utf-8")
-    staged.replace(path)
+    new = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
+    try:
+        yield new
+        new.replace(path)
+    finally:
+        new.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with staged(path) as new:
+        new.write_text(text, encoding="utf-8")
 
 
 def write_json(path: Path, value: object) -> None:
@@ -82,11 +94,16 @@ def fresh_folder(path: Path) -> Path:
 
 
 def symlink(link: Path, target: Path | str) -> None:
-    link.parent.mkdir(parents=True, exist_ok=True)
-    staged = link.with_name(f".{link.name}.{os.getpid()}")
-    staged.unlink(missing_ok=True)
-    staged.symlink_to(target)
-    staged.replace(link)
+    with staged(link) as new:
+        new.symlink_to(target)
+
+
+def is_complete(folder: Path) -> bool:
+    return (folder / COMPLETE).exists()
+
+
+def lock_of(path: Path) -> Path:
+    return path.with_name(path.name + ".lock")
 
 
 @contextmanager
@@ -95,7 +112,7 @@ def locked(path: Path, what: str = "") -> Iterator[None]:
     import filelock
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(path.with_name(path.name + ".lock"))
+    lock = filelock.FileLock(lock_of(path))
     try:
         lock.acquire(timeout=1)
     except filelock.Timeout:
@@ -107,16 +124,28 @@ def locked(path: Path, what: str = "") -> Iterator[None]:
         lock.release()
 
 
+def is_locked(path: Path) -> bool:
+    import filelock
+
+    if not lock_of(path).exists():
+        return False
+    try:
+        with filelock.FileLock(lock_of(path), timeout=0):
+            return False
+    except (filelock.Timeout, PermissionError):
+        return True
+
+
 @contextmanager
 def made_once(folder: Path) -> Iterator[bool]:
     """Yields True, with the folder emptied, unless an earlier run filled it to the end."""
-    done = folder / ".complete"
-    if done.exists():
+    if is_complete(folder):
         yield False
         return
     with locked(folder):
-        needed = not done.exists()
+        needed = not is_complete(folder)
         if needed:
             fresh_folder(folder)
         yield needed
-        done.touch()
+        if needed:
+            (folder / COMPLETE).touch()

@@ -25,15 +25,18 @@ class Options:
     python: str | None = None
     jobs: int | None = None
     cuda_home: str | None = None
+    fetch_cuda: bool = False
     cudnn_home: str | None = None
     nccl_home: str | None = None
     magma: bool = False
+    blas: Literal["mkl", "openblas"] | None = None
     toolchain: Literal["managed", "host"] | None = None
     offline: bool = False
     require_gpu: bool = False
     until: Step | None = None
     set: tuple[str, ...] = ()
     no_unity: bool = False
+    scratch: str | None = None
     verbose: bool = False
 
     def __post_init__(self) -> None:
@@ -57,6 +60,19 @@ class Options:
             merged[field.name] = default + own if isinstance(own, tuple) else own or default
         return Options(**merged)
 
+    def given(self) -> dict[str, typing.Any]:
+        values = ((field.name, getattr(self, field.name)) for field in dataclasses.fields(Options))
+        return {name: value for name, value in values if value}
+
+    def as_arguments(self) -> list[str]:
+        """The flags that ask for these options."""
+        words = []
+        for name, value in self.given().items():
+            flag = "--" + name.replace("_", "-")
+            values = value if isinstance(value, tuple) else [value]
+            words += [flag] if value is True else [f"{flag}={item}" for item in values]
+        return words
+
 
 HELP = {
     "tag": "build this tag, branch or commit from the shared cache, and leave pytorch/ alone",
@@ -67,24 +83,24 @@ HELP = {
     "python": "Python version of the wheels, such as 3.7",
     "jobs": "compilers to run at once (default: by cores and memory)",
     "cuda_home": "use this CUDA toolkit",
+    "fetch_cuda": "download the CUDA toolkit even where the machine has one",
     "cudnn_home": "use this cuDNN",
     "nccl_home": "use this NCCL",
     "magma": "build with MAGMA",
+    "blas": "mkl or openblas (default: by processor, release and profile)",
     "toolchain": "managed (GCC from conda-forge, the default) or host (this machine's GCC)",
     "offline": "use no network, and name what the cache lacks",
     "require_gpu": "fail unless the suite passes on a GPU",
     "until": f"stop after this step: {', '.join(STEPS)}",
     "set": "NAME=VALUE: a variable for PyTorch's build; may be repeated",
     "no_unity": "compile every source file separately, as upstream does",
+    "scratch": "keep the build tree in this folder, such as a node's own disk; $VARIABLES in it are expanded",
     "verbose": "show the output of every command",
 }
 
 
 def from_flags(flags: Mapping[str, object]) -> Options:
-    given = {name: value for name, value in flags.items() if value not in (None, "", [])}
-    if isinstance(jobs := given.get("jobs"), str) and jobs.lstrip("-").isdecimal():
-        given["jobs"] = int(jobs)
-    return tables.convert(Options, given, "option")
+    return tables.from_flags(Options, flags)
 
 
 def parse_arguments(arguments: Sequence[str]) -> Options:

@@ -12,9 +12,12 @@ from torchsmith.facts.catalog import Part
 from torchsmith.workspace import Workspace
 
 
+def paths_of(parts: Sequence[Part], workspace: Workspace) -> list[Path]:
+    return [workspace.downloads.path(Path(part.debian or part.wheel or "").name, part.sha256) for part in parts]
+
+
 def fetch(parts: Sequence[Part], workspace: Workspace) -> list[Path]:
-    downloads = workspace.downloads
-    paths = [downloads.path(Path(part.debian or part.wheel or "").name, part.sha256) for part in parts]
+    downloads, paths = workspace.downloads, paths_of(parts, workspace)
     missing = [part for part, path in zip(parts, paths, strict=True) if not path.exists()]
     if missing:
         downloads.require_network([path.name for path in paths if not path.exists()])

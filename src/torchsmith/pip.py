@@ -8,8 +8,8 @@ from torchsmith import files, process
 from torchsmith.download import Downloads
 from torchsmith.errors import StepError
 
-PIP = (sys.executable, "-m", "pip", "--disable-pip-version-check", "--no-input")
-DOWNLOAD = (*PIP, "download", "--no-deps", "--only-binary", ":all:")
+PIP = ("-m", "pip", "--disable-pip-version-check", "--no-input")
+DOWNLOAD = (sys.executable, *PIP, "download", "--no-deps", "--only-binary", ":all:")
 
 
 def fetch_wheel(downloads: Downloads, file_name: str, sha256: str) -> Path:

@@ -17,6 +17,10 @@ Command = Sequence[str | Path]
 _PR_SET_PDEATHSIG = 1
 
 
+class StopError(Exception):
+    """Raised by whoever reads a command's lines, to end it as a failure."""
+
+
 def capture(
     command: Command, *, env: Mapping[str, str] | None = None, cwd: Path | None = None, timeout: float | None = None
 ) -> str:
@@ -74,6 +78,9 @@ class Log:
                     if on_line:
                         on_line(line)
                 child.wait()
+            except StopError:
+                _stop(child)
+                raise CommandError(f"{_name(command)} failed", log=self.path, log_offset=offset) from None
             except BaseException:
                 _stop(child)
                 raise

@@ -3,11 +3,11 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from torchsmith import tables
-from torchsmith.errors import RefusedError
+from torchsmith.errors import RefusedError, UsageError
 from torchsmith.options import Options
 
 FILE_NAME = "torchsmith.toml"
@@ -46,11 +46,46 @@ class Verify:
 
 
 @dataclass(frozen=True)
+class Slurm:
+    partition: str | None = None
+    account: str | None = None
+    time: str | None = None
+    cores: int | None = None
+    memory: str | None = None
+    gpus: str | None = None
+    gpu_partition: str | None = None
+    shards: int | None = None
+    extra: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for name, (pattern, example) in _SLURM_FORMS.items():
+            value = getattr(self, name)
+            if value is not None and not re.fullmatch(pattern, str(value), re.I):
+                raise UsageError(f"{name.replace('_', '-')} cannot be {value!r}", f"Write it like {example}.")
+
+    def over(self, defaults: "Slurm") -> "Slurm":
+        own = {name: value for name, value in asdict(self).items() if value is not None}
+        return replace(defaults, **{**own, "extra": defaults.extra + self.extra})
+
+
+# These go into #SBATCH lines, which have no dependable quoting.
+_SLURM_FORMS = {
+    **dict.fromkeys(("partition", "gpu_partition"), (r"[\w.,+-]+", "gpu or short,long")),
+    "account": (r"[\w.@+:/-]+", "my-project"),
+    "time": (r"(\d+-)?\d+(:\d+){0,2}|infinite|unlimited", "90 (minutes), 4:00:00 or 1-12"),
+    "cores": (r"[1-9]\d*", "16"),
+    "memory": (r"\d+([KMGT]B?)?", "64G"),
+    "gpus": (r"([\w.-]+:)?[1-9]\d*", "1 or a100:1"),
+}
+
+
+@dataclass(frozen=True)
 class Settings:
     defaults: Options = field(default_factory=Options)
     mirrors: Mirrors = field(default_factory=Mirrors)
     sessions: Mapping[str, OwnSession] = field(default_factory=dict)
     verify: Verify = field(default_factory=Verify)
+    slurm: Slurm = field(default_factory=Slurm)
 
 
 def load(folder: Path) -> Settings:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -27,11 +27,26 @@ def load(kind: type[T], path: Path) -> T:
     return convert(kind, table, str(path))
 
 
+def load_json(kind: type[T], path: Path) -> T:
+    record = files.read_json(path)
+    record.pop("format", None)
+    return convert(kind, record, str(path))
+
+
 def convert(kind: type[T], value: object, where: str) -> T:
     return typing.cast(T, _convert(kind, value, where))
 
 
-_hints = functools.cache(typing.get_type_hints)
+def from_flags(kind: type[T], flags: Mapping[str, object]) -> T:
+    """From a command line, where numbers come as text and an absent flag as None."""
+    given = {name: value for name, value in flags.items() if value not in (None, "", [])}
+    for name, value in given.items():
+        if int in typing.get_args(_hints(kind)[name]) and isinstance(value, str) and value.lstrip("-").isdecimal():
+            given[name] = int(value)
+    return convert(kind, given, "option")
+
+
+_hints: Callable[[Any], dict[str, Any]] = functools.cache(typing.get_type_hints)
 
 
 def _convert(kind: Any, value: object, where: str) -> object:
@@ -50,6 +65,8 @@ def _convert(kind: Any, value: object, where: str) -> object:
         if origin is Mapping:
             return {key: _convert(arguments[1], item, f"{where}: {key}") for key, item in value.items()}
         return _instance(kind, value, where)
+    if kind is str and type(value) is int:  # As in `gpus = 1`. A float stays wrong: 3.10 would be read as 3.1.
+        return str(value)
     if type(value) is kind or (kind is float and type(value) is int):
         return value
     raise UsageError(f"{where} must be {_WORDS[kind]}, not {value!r}")

@@ -1,6 +1,7 @@
 """Where things are: the user's folder, the shared cache, and the data that ships with torchsmith."""
 
 import os
+import stat
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,9 +10,9 @@ import platformdirs
 from torchsmith import settings
 from torchsmith.download import Downloads
 
-_PACKAGE = Path(__file__).resolve().parent
-# An installed wheel carries patches/, requirements/ and tests/gpu inside the package.
-SHIPPED = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parents[1]
+PACKAGE = Path(__file__).resolve().parent
+# An installed wheel carries the rest of the checkout, such as patches/ and tests/gpu, inside the package.
+SHIPPED = PACKAGE / "bundled" if (PACKAGE / "bundled").is_dir() else PACKAGE.parents[1]
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,20 @@ class Workspace:
     def at(cls, root: Path) -> "Workspace":
         home = os.environ.get("TORCHSMITH_HOME") or platformdirs.user_cache_dir("torchsmith")
         found = settings.load(root)
-        return cls(root.resolve(), Path(home).expanduser().resolve(), found, found.defaults.offline)
+        workspace = cls(root.resolve(), Path(home).expanduser().resolve(), found, found.defaults.offline)
+        if workspace.is_shared:
+            os.umask(os.umask(0o077) & ~stat.S_IRWXG)
+        return workspace
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether the cache's owner has opened it to a group, with `chmod g+rwxs`."""
+        wanted = stat.S_ISGID | stat.S_IRWXG
+        return os.path.isdir(self.home) and self.home.stat().st_mode & wanted == wanted
+
+    def own(self, name: str) -> Path:
+        """A folder that one user alone can work in: git, CMake and rattler must own their files."""
+        return self.home / "users" / str(os.getuid()) / name if self.is_shared else self.home / name
 
     @property
     def downloads(self) -> Downloads:

@@ -10,7 +10,7 @@ import pytest
 
 from support.repositories import PROJECT, git
 from support.running import KEPT_HOME, run
-from torchsmith.cli.tasks import namespace
+from torchsmith.cli.program import namespace
 from torchsmith.facts import catalog
 from torchsmith.plan.model import Packages
 from torchsmith.settings import Settings

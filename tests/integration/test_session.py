@@ -23,26 +23,6 @@ CUDA_FLAGS = ("--profile", "lean", *(() if HAS_GPU else ("--arch", "9.0")))
 
 
 @pytest.fixture(scope="module")
-def hostile(tmp_path_factory):
-    """Outer variables that would each break a build that saw them."""
-    other = tmp_path_factory.mktemp("other")
-    for name in ("gcc", "g++", "nvcc", "cmake", "ld", "python"):
-        write(other, {f"bin/{name}": "#!/bin/sh\nexit 1\n"})
-        (other / "bin" / name).chmod(0o755)
-    write(other, dict.fromkeys(("lib/libcublasLt.so.13", "lib/libcudnn_ops.so.9", "lib/libopenblas.so.0"), "junk"))
-    write(other, {"include/cuda_runtime.h": "#error another CUDA\n", "include/png.h": "#error\n"})
-    return {
-        **dict.fromkeys(("CONDA_PREFIX", "CUDA_HOME", "CMAKE_PREFIX_PATH"), str(other)),
-        **dict.fromkeys(("CC", "CXX", "CUDAHOSTCXX"), str(other / "bin/gcc")),
-        "PATH": f"{other}/bin:{os.environ['PATH']}",
-        "LD_LIBRARY_PATH": f"{other}/lib:{os.environ.get('LD_LIBRARY_PATH', '')}",
-        "CPATH": f"{other}/include",
-        "CXXFLAGS": "--no-such-flag",
-        "USE_CUDA": "0",
-    }
-
-
-@pytest.fixture(scope="module")
 def site(tmp_path_factory, github):
     """With nothing checked out, in a path that needs quoting."""
     folder = tmp_path_factory.mktemp("site") / "it's $here"
@@ -92,7 +72,7 @@ def test_a_cpu_session_from_an_empty_folder(site, cpu_build):
     assert "invoke install dist/build-cpu-gcc12/2.6.0+cpu --python" in cpu_build.out
     assert (manifest["verification"]["passed"], manifest["gpu_verified"]) == (2, False)
     assert tuple(map(int, manifest["glibc"].split("."))) <= (2, 17)
-    assert "libopenblas.so.0" in manifest["bundled_libraries"]
+    assert manifest["features"]["mkl"] and not re.search("mkl|blas|libomp", str(manifest["bundled_libraries"]))
     assert "do not compile as one" in cpu_build.err
     assert str(KEPT_HOME) not in str(manifest) and "://" not in str(manifest)
     assert git(site.folder / "pytorch", "status", "--porcelain", "--ignored") == ""
@@ -109,6 +89,7 @@ def test_a_cuda_session(site, cuda_build):
     assert ("not verified on a GPU" in cuda_build.out and "invoke verify dist/" in cuda_build.out) != HAS_GPU
     assert [(patch["name"], patch["on"]) for patch in manifest["patches"]] == [("cuda13", "session")]
     assert {"libcudart.so.13", "libcublasLt.so.13", "libcudnn_ops.so.9"} <= set(manifest["cuda_libraries"])
+    assert "libopenblas.so.0" in manifest["bundled_libraries"]
     assert "not ported" in (site.folder / "pytorch/csrc/kernel.cu").read_text()
     with zipfile.ZipFile(next((site.folder / "dist" / CUDA / "latest").glob("torch-*.whl"))) as wheel:
         assert not [name for name in wheel.namelist() if "libcu" in name]

@@ -4,7 +4,7 @@ from support.repositories import PROJECT
 
 PACKAGE = PROJECT / "src" / "torchsmith"
 # Each may import only from those before it.
-LAYERS = ["facts", "host", "plan", "sources", "toolchain", "unity", "wheels", "build", "diagnose", "cli"]
+LAYERS = ["facts", "host", "plan", "sources", "toolchain", "unity", "wheels", "build", "diagnose", "cluster", "cli"]
 
 
 def test_imports_run_one_way():

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from support.repositories import PROJECT
 from support.running import run
-from torchsmith.cli.tasks import namespace
+from torchsmith.cli.program import namespace
 from torchsmith.diagnose import explain, rules, scanner
 
 SAMPLES = PROJECT.parent / "shared" / "failures"

@@ -29,7 +29,9 @@ OLD_RELEASE_ON_X86 = {
     **dict.fromkeys(("USE_CUDA", "USE_CUDNN", "USE_NCCL", "USE_DISTRIBUTED", "USE_MKLDNN", "USE_FBGEMM"), "1"),
     **dict.fromkeys((*NNPACKS, "USE_OPENMP", "USE_NUMPY", "PYTORCH_BUILD_NUMBER"), "1"),
     **dict.fromkeys(("BUILD_TEST", "USE_ROCM", "USE_MPI", "USE_NUMA", "USE_MAGMA", "USE_SYSTEM_NCCL"), "0"),
-    "BLAS": "OpenBLAS",
+    "BLAS": "MKL",
+    "USE_MKL": "1",
+    "USE_STATIC_MKL": "1",
 }
 
 
@@ -90,7 +92,10 @@ def test_power8_with_cuda_11_5():
     plan = make_plan(request("build-cuda115-gcc8", "1.9.0"), host)
     assert not plan.problems and "ppc64le" in plan.cuda.runfile.name
     assert [item.name for item in plan.patch_sets] == ["cub-namespace", "power", "thrust-host-vector"]
-    assert plan.variables == OLD_RELEASE_ON_X86 | {
+    assert plan.variables == {
+        name: value for name, value in OLD_RELEASE_ON_X86.items() if "_MKL_" not in f"{name}_"
+    } | {
+        "BLAS": "OpenBLAS",
         **dict.fromkeys((*NNPACKS, "USE_MKLDNN", "USE_FBGEMM", "BUILD_CAFFE2"), "0"),
         "USE_KINETO": "1",
         "TORCH_NVCC_FLAGS": "-DCUB_WRAPPED_NAMESPACE=at_cuda_detail",
@@ -121,6 +126,8 @@ def test_cuda_9_with_the_machines_gcc():
         ("build-cuda115-gcc11", "1.11.0", machine(), {}, ["gcc11-parameter-packs"]),
         ("build-cuda127-gcc12", "2.6.0", machine(), {}, ["unknown-cuda"]),
         ("build-cpu-gcc8", "2.6.0", machine(), {}, ["gcc-too-old"]),
+        ("build-cpu-gcc12", "2.6.0", machine(machine="aarch64"), {"blas": "mkl"}, ["mkl-not-for-machine"]),
+        ("build-cuda117-gcc8", "1.13.1", machine(), {"from_recipe": True}, ["recipe-without-cuda"]),
         ("build-cpu-gcc12", "2.6.0", machine(glibc="2.31"), {"from_recipe": True, "profile": "full"},
          ["glibc-too-old", "profile-needs-submodules"]),
         ("build-cpu-gcc12", "2.6.0", machine(), {"patch": ("lms",), "magma": True},
@@ -199,3 +206,29 @@ def test_every_curated_session_works_and_has_its_locks():
         wanted |= set(map(conda.lock_name, plan.prefixes))
         wanted.add(python.lock_name(plan.python, plan.machine, plan.requirements))
     assert wanted == {path.name for path in [*conda.KEPT_LOCKS.glob("*.json"), *python.KEPT_LOCKS.glob("*.txt")]}
+
+
+@pytest.mark.parametrize(
+    ("release", "processor", "options", "blas"),
+    [("1.13.1", "x86_64", {"profile": "lean"}, "MKL"), ("2.6.0", "x86_64", {}, "MKL"),
+     ("2.6.0", "x86_64", {"profile": "lean"}, "OpenBLAS"), ("2.6.0", "aarch64", {}, "OpenBLAS"),
+     ("1.13.1", "x86_64", {"blas": "openblas"}, "OpenBLAS"), ("2.6.0", "x86_64", {"set": ("BLAS=OpenBLAS",)}, "OpenBLAS"),
+     ("2.6.0", "x86_64", {"profile": "lean", "set": ("BLAS=MKL",)}, "MKL")],
+)  # fmt: skip
+def test_blas_suits_the_processor_and_the_release(release, processor, options, blas):
+    plan = make_plan(request("build-cpu-gcc11", release, **options), machine(machine=processor))
+    assert not plan.problems and plan.variables["BLAS"] == blas
+    assert ("openblas" in plan.packages.specs, bool(plan.packages.extras)) == (blas == "OpenBLAS", blas == "MKL")
+
+
+def test_an_old_release_without_mkl_is_warned_of_its_missing_fft():
+    plan = make_plan(request("build-cpu-gcc8", "1.9.0"), machine(machine="ppc64le"))
+    assert "Without MKL, PyTorch 1.9.0 has no FFT on the CPU." in plan.warnings
+
+
+def test_fetch_cuda_passes_the_machines_toolkit_by():
+    host = machine(toolkits=(Toolkit(Path("/cuda"), "complete", "12.4"),))
+    providers = [
+        make_plan(request("build-cuda124-gcc12", "2.6.0", fetch_cuda=on), host).cuda.provider for on in (False, True)
+    ]
+    assert providers == ["machine", "conda-forge"]

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchsmith.unity.groups import culprit, format_groups, pack, parse_groups, split
+from torchsmith.unity.groups import culprits, format_groups, pack, parse_groups, split
 from torchsmith.unity.scan import scan
 
 
@@ -62,6 +62,13 @@ def test_every_file_lands_in_one_group_whatever_it_holds(texts):
 def test_a_failed_group_is_cut_at_the_file_with_the_error():
     group = ("a.cpp", "b.cpp", "c.cpp", "d.cpp")
     output = "../a.cpp:1: warning: x\nIn file included from ../d.cpp:2:\nh.h:1:8: error: again\n../b.cpp:1: note: first"
-    assert split(group, culprit(group, output)) == [group[:3], group[3:]]
-    assert split(group, culprit(group, "ptxas died")) == [group[:2], group[2:]]
-    assert split(group, "a.cpp") == [group[:1], group[1:]]
+    assert split(group, culprits(group, output)) == [group[:3], group[3:]]
+    assert split(group, culprits(group, "ptxas died")) == [group[:2], group[2:]]
+    assert split(group, ["a.cpp"]) == [group[:1], group[1:]]
+
+
+def test_a_header_without_a_guard_parts_all_its_readers_at_once():
+    group = ("a.cpp", "b.cpp", "c.cpp", "d.cpp", "e.cpp")
+    again = "In file included from ../{}:2:\nh.h:1: error: redefinition of 'x'\nIn file included from ../a.cpp:1:\nh.h:1: note: here\n"
+    output = again.format("b.cpp") + "../c.cpp:9: error: only a consequence\n" + again.format("d.cpp")
+    assert split(group, culprits(group, output)) == [("a.cpp",), ("b.cpp", "c.cpp"), ("d.cpp", "e.cpp")]

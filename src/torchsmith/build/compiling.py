@@ -1,92 +1,102 @@
 """Runs ninja to the end: a combined file that fails is split, and a compiler killed for memory gets more of it."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from pathlib import Path
 
-from torchsmith import console, files, versions
+from torchsmith import console, files, process, versions
+from torchsmith.build import ninja_output
 from torchsmith.build.job import Job
 from torchsmith.errors import CommandError
 from torchsmith.facts import catalog
-from torchsmith.unity.groups import Group, culprit, format_groups, parse_groups, split
+from torchsmith.unity.costs import Costs
+from torchsmith.unity.groups import Group, culprits, cut_before, format_groups, parse_groups, split
 from torchsmith.unity.ninja import NinjaFile
 
-_STATUS = re.compile(r"\[(\d+)/(\d+)\] ")
-_FAILED = re.compile(r"FAILED: (?:\[code=\d+\] )?(\S+)")
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
-_OUT_OF_MEMORY = re.compile(r"Killed signal|: Killed|signal 9|memory exhausted|[Oo]ut of memory|^Killed$", re.M)
-_KEPT_OUTPUT = 200_000
+OUT_OF_MEMORY = re.compile(r"Killed signal|: Killed|signal 9|memory exhausted|[Oo]ut of memory|^Killed$", re.M)
+_LEARNT = "unity.txt"
 
 
-@contextmanager
-def ninja_progress(label: str) -> Iterator[Callable[[str], None]]:
-    with console.progress(label) as advance:
-
-        def follow(line: str) -> None:
-            if status := _STATUS.match(line):
-                advance(int(status[1]), int(status[2]))
-
-        yield follow
+def open_ninja(job: Job, tree: Path) -> NinjaFile:
+    job.work.log("torch").run(["ninja", "build.ninja"], env=job.env, cwd=tree / "build")  # CMake may have to run again.
+    return NinjaFile(tree, Costs.of(job.plan.sources.release))
 
 
-@dataclass
-class _Failures:
-    """What each failed ninja step printed."""
+def groups_for(job: Job, ninja: NinjaFile) -> list[Group]:
+    """Those that this session last tried, else those of the release, else what a scan of the sources allows."""
+    if job.plan.options.no_unity:
+        return []
+    shipped = catalog.DATA / "unity" / f"{versions.series(job.plan.sources.release)}.txt"
+    lists = (parse_groups(path.read_text()) for path in (job.work.kept / _LEARNT, shipped) if path.exists())
+    groups = ninja.groups(next(lists, []))
+    reports = list(job.work.kept.glob(cuts_name("*")))
+    starts = {part[0] for report in reports for part in parse_groups(report.read_text())}
+    groups = [part for group in groups for part in cut_before(group, starts)]
+    files.write_text(job.work.kept / _LEARNT, format_groups(groups))
+    for report in reports:
+        report.unlink()
+    return groups
 
-    outputs: dict[str, str] = field(default_factory=dict)
-    _current: str | None = None
 
-    def read(self, line: str) -> None:
-        if failed := _FAILED.match(_COLOUR.sub("", line)):
-            self._current = failed[1]
-            self.outputs[failed[1]] = ""
-        elif _STATUS.match(line):
-            self._current = None
-        elif self._current and len(self.outputs[self._current]) < _KEPT_OUTPUT:
-            self.outputs[self._current] += _COLOUR.sub("", line)
+def cuts_name(shard: object) -> str:
+    """The file in which a shard leaves the groups that it had to cut."""
+    return f"unity-shard-{shard}.txt"
 
 
 def compile_torch(job: Job, tree: Path) -> None:
-    job.work.log("torch").run(["ninja", "build.ninja"], env=job.env, cwd=tree / "build")  # CMake may have to run again.
-    ninja, learnt = NinjaFile(tree), job.work.path / "unity.txt"
-    shipped = catalog.DATA / "unity" / f"{versions.series(job.plan.sources.release)}.txt"
-    combines = shipped.exists() and not job.plan.options.no_unity
-    groups = ninja.groups(parse_groups((learnt if learnt.exists() else shipped).read_text())) if combines else []
-    jobs = job.plan.jobs
+    ninja = open_ninja(job, tree)
+    groups, jobs = groups_for(job, ninja), job.plan.jobs
     while True:
-        combined = ninja.combine(groups)
-        failures = _Failures()
+        combined, failures = ninja.combine(groups), ninja_output.Failures()
         try:
-            _run_ninja(job, tree, jobs, failures)
-            break
+            _run_ninja(job, ninja, combined, jobs, failures)
+            return
         except CommandError:
             outputs = failures.outputs
-            if jobs > 1 and any(_OUT_OF_MEMORY.search(output) for output in outputs.values()):
+            if jobs > 1 and any(OUT_OF_MEMORY.search(output) for output in outputs.values()):
                 jobs //= 2
                 console.warn(f"a compiler ran out of memory; going on with --jobs {jobs}")
             elif outputs and outputs.keys() <= combined.keys():
-                groups = _split_failed(
-                    groups, {combined[name]: output.partition("\n")[2] for name, output in outputs.items()}
-                )
+                groups = _split_failed(groups, {combined[name]: output for name, output in outputs.items()})
+                files.write_text(job.work.kept / _LEARNT, format_groups(groups))
             else:
                 raise
-    if combines:
-        files.write_text(learnt, format_groups(groups))
 
 
-def _run_ninja(job: Job, tree: Path, jobs: int, failures: _Failures) -> None:
-    with ninja_progress("compiling") as follow:
+def _run_ninja(
+    job: Job, ninja: NinjaFile, combined: Mapping[str, Group], jobs: int, failures: ninja_output.Failures
+) -> None:
+    """Goes on past a file that fails only for being combined: to stop would leave cores idle, again and again."""
+
+    def is_fatal(step: str) -> bool:
+        output = failures.outputs[step]
+        if step not in combined or OUT_OF_MEMORY.search(output):
+            return True
+        return not all(_compiles_alone(job, ninja, file) for file in culprits(combined[step], output)[:1])
+
+    with ninja_output.progress("compiling", ninja.seconds) as follow:
 
         def read(line: str) -> None:
             follow(line)
-            failures.read(line)
+            if (step := failures.read(line)) and is_fatal(step):
+                raise process.StopError
 
-        job.work.log("torch").run(["ninja", f"-j{jobs}", "install"], env=job.env, cwd=tree / "build", on_line=read)
+        command = ["ninja", f"-j{jobs}", "-k0", "install"]
+        job.work.log("torch").run(command, env=job.env, cwd=ninja.folder, on_line=read)
+
+
+def _compiles_alone(job: Job, ninja: NinjaFile, file: str) -> bool:
+    lookup: list[str | Path] = ["ninja", "-f", ninja.separate, "-t", "commands", "-s", ninja.output_of(file)]
+    command = process.capture(lookup, env=job.env, cwd=ninja.folder).strip()
+    checking = re.sub(r" -MD -MT \S+ -MF \S+", "", command).replace(f" -o {ninja.output_of(file)}", " -o /dev/null")
+    try:
+        process.capture(["sh", "-c", f"{checking} -O0"], env=job.env | {"CCACHE_DISABLE": "1"}, cwd=ninja.folder)
+    except CommandError:
+        return False
+    return True
 
 
 def _split_failed(groups: list[Group], failed: Mapping[Group, str]) -> list[Group]:
     for group in failed:
         console.say(f"  {len(group)} files from {group[0]} do not compile as one; trying them apart")
-    return [part for g in groups for part in (split(g, culprit(g, failed[g])) if g in failed else [g])]
+    return [part for g in groups for part in (split(g, culprits(g, failed[g])) if g in failed else [g])]

@@ -1,14 +1,17 @@
 """What the steps of one session share, and the record that lets a later run skip them."""
 
+import os
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from torchsmith import files
+from torchsmith.errors import UsageError
 from torchsmith.host.machine import Host
 from torchsmith.options import STEPS
 from torchsmith.plan.model import Plan
@@ -19,18 +22,40 @@ from torchsmith.wheels.manifest import Results
 from torchsmith.workspace import Workspace
 
 
+def scratch_builds(scratch: str) -> Path:
+    folder = os.path.expandvars(os.path.expanduser(scratch))
+    if unset := re.search(r"\$\{?(\w+)", folder):
+        raise UsageError(f"--scratch {scratch} uses {unset[1]}, which is not set here", "Name a folder, or set it.")
+    return Path(folder).resolve() / f"torchsmith-{os.getuid()}"
+
+
 @dataclass(frozen=True)
 class WorkFolder:
     """A session's mirrors, build trees, virtual environment and logs."""
 
     path: Path
+    kept: Path  # in the cache even under --scratch: a node's own disk is out of reach once its job has ended
     verbose: bool = False
 
     @classmethod
     def of(cls, plan: Plan, workspace: Workspace) -> "WorkFolder":
         owner = files.fingerprint(workspace.root, plan.options.tag)[:8]
         name = re.sub(r"[^\w.-]", "_", f"{plan.session}-{plan.sources.release}-{owner}")
-        return cls(workspace.home / "builds" / name, plan.options.verbose)
+        kept = workspace.own("builds") / name
+        return cls(
+            scratch_builds(plan.options.scratch) / name if plan.options.scratch else kept, kept, plan.options.verbose
+        )
+
+    @property
+    def logs(self) -> Path:
+        return self.kept / "logs"
+
+    @contextmanager
+    def held(self, session: str) -> Iterator[None]:
+        with ExitStack() as locks:
+            for folder in dict.fromkeys((self.kept, self.path)):
+                locks.enter_context(files.locked(folder, session))
+            yield
 
     @property
     def steps(self) -> dict[str, dict[str, Any]]:
@@ -42,7 +67,7 @@ class WorkFolder:
         return {name: self.steps[name]["seconds"] for name in STEPS if name in self.steps}
 
     def log(self, name: str) -> Log:
-        return Log(self.path / "logs" / f"{name}.log", self.verbose)
+        return Log(self.logs / f"{name}.log", self.verbose)
 
     def once(self, name: str, inputs: object, action: Callable[[], None], *, intact: bool = True) -> bool:
         """Runs the action unless it has finished before with these inputs. Returns whether it ran."""
@@ -91,7 +116,12 @@ class Job:
     @cached_property
     def env(self) -> dict[str, str]:
         ccache = environment.for_ccache(self.workspace.home, self.work.path)
-        return environment.inherited() | ccache | {"MAX_JOBS": str(self.plan.jobs)} | self.variables
+        own = {"MAX_JOBS": str(self.plan.jobs), "CCACHE_STATSLOG": str(self.cache_log("torch"))}
+        return environment.inherited() | ccache | own | self.variables
+
+    def cache_log(self, step: str) -> Path:
+        """Where ccache notes each hit and miss."""
+        return self.work.path / ("ccache.log" if step == "torch" else f"ccache-{step}.log")
 
     @cached_property
     def build_inputs(self) -> object:

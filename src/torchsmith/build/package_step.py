@@ -34,7 +34,7 @@ def _package(job: Job, inputs: str) -> None:
     wheels = [repairer.repair(wheel, staged) for wheel in raw]
     if problems := _compare_with_plan(job, repairer):
         files.remove(staged)
-        raise StepError.because(problems, f"The logs are in {job.work.log('package').path.parent}")
+        raise StepError.because(problems, f"The logs are in {job.work.logs}")
     files.remove(repairer.site)
 
     for folder, paths in (("deps", toolchain.wheels.glob("*.whl")), ("locks", toolchain.locks)):
@@ -89,9 +89,13 @@ def _architectures(job: Job, libraries: Path) -> set[str] | None:
     return set(re.findall(r"\.sm_(\d+[af]?)\.", "".join(listings)))
 
 
+def _cache_use(job: Job, *steps: str) -> dict[str, int]:
+    counts = Counter(word for step in steps for word in read(job.cache_log(step)).split())
+    return {"hits": counts["direct_cache_hit"] + counts["preprocessed_cache_hit"], "misses": counts["cache_miss"]}
+
+
 def _manifest(job: Job, repairer: Repairer, wheels: list[Path]) -> dict[str, object]:
     plan, toolchain, cuda = job.plan, job.toolchain, job.toolchain.cuda
-    counts = Counter(read(job.work.path / "ccache.log").split())
     return {
         "format": manifest.FORMAT,
         "session": plan.session,
@@ -122,8 +126,8 @@ def _manifest(job: Job, repairer: Repairer, wheels: list[Path]) -> dict[str, obj
         "cuda_libraries": sorted(repairer.cuda_libraries),
         "step_seconds": job.work.seconds,
         "cache": {
-            "hits": counts["direct_cache_hit"] + counts["preprocessed_cache_hit"],
-            "misses": counts["cache_miss"],
+            **_cache_use(job, "torch", "vision"),
+            **{step: _cache_use(job, step) for step in ("torch", "vision")},
         },
         "wheels": {wheel.name: files.sha256(wheel) for wheel in wheels},
         "gpu_verified": False,

@@ -9,6 +9,7 @@ from torchsmith.build.job import Job
 from torchsmith.errors import Problem, StepError
 from torchsmith.host import libraries
 from torchsmith.plan.model import CudaPlan
+from torchsmith.toolchain import environment
 from torchsmith.toolchain.cuda_home import CudaHome
 
 _PROBES = Path(__file__).parent / "probes"
@@ -25,7 +26,7 @@ def _check(job: Job) -> None:
     log, env, toolchain = job.work.log("preflight"), job.env, job.toolchain
     python_headers = next((toolchain.prefix / "include").glob("python3*"))
     compile_flags = [*shlex.split(env["CXXFLAGS"]), _standard(job), "-fopenmp", f"-I{python_headers}"]
-    link_flags = [*shlex.split(env["LDFLAGS"]), "-lopenblas", "-lpng", "-ljpeg"]
+    link_flags = [*shlex.split(env["LDFLAGS"]), *environment.blas_libraries(job.plan), "-lpng", "-ljpeg"]
     log.run([toolchain.cxx, *compile_flags, _PROBES / "host.cpp", "-o", folder / "host", *link_flags], env=env)
     _run_probe(job, folder / "host")
     if toolchain.cuda and job.plan.cuda:

@@ -1,5 +1,6 @@
 """From a session's name and options to the planner's request."""
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -38,12 +39,17 @@ class Order:
         tag, mirrors = self.options.tag, self.workspace.settings.mirrors
         tag = f"v{versions.release_of(tag)}" if re.fullmatch(r"v?[\d.]+", tag) and versions.release_of(tag) else tag
         origin = files.fingerprint(tag, mirrors.pytorch, mirrors.vision)[:8]
-        return Checkout(self.workspace.home / "sources" / f"{re.sub(r'[^A-Za-z0-9.]', '_', tag)}-{origin}")
+        return Checkout(self.workspace.own("sources") / f"{re.sub(r'[^A-Za-z0-9.]', '_', tag)}-{origin}")
 
     @property
     def ref(self) -> str:
         """What to sync where nothing is checked out."""
         return self.options.tag or alternatives.default_tag(self.session)
+
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether git cannot provide the sources."""
+        return self.workspace.offline and not os.path.exists(self.workspace.settings.mirrors.pytorch)
 
     def request(self, *, look_for_edits: bool = False) -> Request:
         """Before the first sync, a branch or a commit is planned like the newest release."""
@@ -53,7 +59,8 @@ class Order:
                 label.append("edited")
             sources = Sources(synced.release, synced.origin == "recipe", synced.patches, ".".join(label))
         else:
-            sources = Sources(versions.release_of(self.ref) or catalog.releases().newest)
+            release = versions.release_of(self.ref) or catalog.releases().newest
+            sources = Sources(release, self.is_cut_off and catalog.recipe(release) is not None)
         known = patchsets.shipped_and_own(self.workspace.patch_folders)
         wanted = tuple(patchsets.find(name, known) for name in self.options.patch)
         return Request(self.session, self.options, sources, known, wanted)

@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from torchsmith import console, files, versions
-from torchsmith.build import package_step, preflight, sources_step, torch_step, vision_step
+from torchsmith import console, files, seed, usage, versions
+from torchsmith.build import package_step, preflight, sources_step, supplies, torch_step, vision_step
 from torchsmith.build.job import Job, WorkFolder
 from torchsmith.build.request import Order
 from torchsmith.errors import RefusedError
@@ -23,22 +23,22 @@ from torchsmith.wheels import verify
 from torchsmith.wheels.manifest import Results
 
 
-def run_session(order: Order) -> None:
+def run_session(order: Order, then: Callable[[Job], None] = lambda job: None) -> None:
+    """`then` runs after the last step, from `toolchain` on, while the session's folder is still held."""
     workspace, last = order.workspace, order.options.until or STEPS[-1]
-    provision.ensure_git(workspace)
-    host = machine.probe(workspace.home, order.options)
-    if order.checkout.synced() or versions.release_of(order.ref):
-        workable_plan(order, order.request(), host)  # Before any download.
-
+    host = examine(order)
     with ExitStack() as held:
+        held.enter_context(usage.running(workspace.home))
+        require_supplies(order, host)
         started = _announce("sources")
         with order.checkout.locked():
             sources_step.ensure_checkout(order)
             work = WorkFolder.of(workable_plan(order, order.request(), host), workspace)
         # Not while holding the checkout: a second run of this session would block every other one.
-        held.enter_context(files.locked(work.path, order.session.name))
+        held.enter_context(work.held(order.session.name))
         with order.checkout.locked():
-            sources_step.ensure_checkout(order)
+            if order.checkout.is_half_synced:  # A sync was killed while this session waited.
+                sources_step.ensure_checkout(order)
             plan = workable_plan(order, order.request(look_for_edits=True), host)
             if WorkFolder.of(plan, workspace) != work:
                 raise RefusedError("pytorch/ was switched while this session waited", "Run the session again.")
@@ -61,18 +61,42 @@ def run_session(order: Order) -> None:
         if last in ("package", "verify"):
             job.results.update(step_seconds=work.seconds)
             summarise(job.results)
+        then(job)
+
+
+def examine(order: Order) -> Host:
+    """Describes this machine, and refuses what cannot work on it before any download."""
+    provision.ensure_git(order.workspace)
+    host = machine.probe(order.workspace.home, order.options)
+    if order.checkout.synced() or versions.release_of(order.ref):
+        workable_plan(order, order.request(), host)
+    return host
+
+
+def require_supplies(order: Order, host: Host) -> None:
+    """Under --offline, names all that is missing at once."""
+    seed.plant(order.workspace)
+    if not order.workspace.offline:
+        return
+    plan, unsynced = make_plan(order.request(), host), order.checkout.synced() is None
+    missing = [f"PyTorch {order.ref}"] if unsynced and order.is_cut_off and not plan.sources.from_recipe else []
+    if order.options.until != "sources":
+        missing += supplies.missing(plan, order.workspace, with_sources=unsynced)
+    if missing:
+        order.workspace.downloads.require_network(missing)
 
 
 def workable_plan(order: Order, request: Request, host: Host) -> Plan:
     plan = make_plan(request, host)
     if plan.problems:
         raise RefusedError.because(plan.problems, alternatives.offer(alternatives.working_sessions(request, host)))
-    folders = [order.workspace.home, *([plan.cuda.toolkit.root] if plan.cuda and plan.cuda.toolkit else [])]
+    folders = [order.workspace.home, WorkFolder.of(plan, order.workspace).path.parent]
+    folders += [plan.cuda.toolkit.root] if plan.cuda and plan.cuda.toolkit else []
     for folder in folders:
         if odd := re.search(r"[^\w/.+@~-]", str(folder)):
             raise RefusedError(
                 f"PyTorch's build cannot take the {odd[0]!r} in {folder}",
-                "Move TORCHSMITH_HOME, or the toolkit, to a plainer path. The checkout itself may lie anywhere.",
+                "Move TORCHSMITH_HOME, --scratch or the toolkit to a plainer path. The checkout may lie anywhere.",
             )
     return plan
 

@@ -1,12 +1,12 @@
 """The torch step: configure, compare CMake's answer with the plan, compile, and make the wheel."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 
 from torchsmith import files
-from torchsmith.build import cmake_summary, compiling
+from torchsmith.build import cmake_summary, compiling, ninja_output
 from torchsmith.build.job import Job
+from torchsmith.build.setup_py import align_times, make_wheel
 from torchsmith.errors import StepError
 
 
@@ -15,28 +15,23 @@ def run(job: Job) -> bool:
     return job.work.once("torch", inputs, lambda: _build(job), intact=job.raw_wheel("torch") is not None)
 
 
-def make_wheel(job: Job, name: str, tree: Path, env: dict[str, str], on_line: Callable[[str], None]) -> None:
-    # setuptools never removes a file from its staging folders, so a deleted module would live on.
-    for staged in [*tree.glob("build/lib.*"), *tree.glob("build/bdist.*")]:
-        files.remove(staged)
-    destination = files.fresh_folder(job.raw_wheels(name))
-    # Packaging rewrites the wheel, so compressing it here would be wasted.
-    command = ("setup.py", "bdist_wheel", "--compression=stored", "--dist-dir", destination)
-    job.work.log(name).run([job.toolchain.python, *command], env=env, cwd=tree, on_line=on_line)
+def configure(job: Job) -> Path:
+    """Returns the configured tree."""
+    tree = job.work.path / "pytorch"
+    intact = (tree / "build/build.ninja").exists()
+    job.work.once("configure", job.build_inputs, lambda: _configure(job, tree), intact=intact)
+    return tree
 
 
 def _build(job: Job) -> None:
-    tree = job.work.path / "pytorch"
     if job.work.steps.get("torch", {}).get("seconds", 0) == 0:
-        (job.work.path / "ccache.log").unlink(missing_ok=True)
+        job.cache_log("torch").unlink(missing_ok=True)
     if job.plan.front_end == "pep517":
-        _build_with_backend(job, tree)
+        _build_with_backend(job, job.work.path / "pytorch")
         return
-    job.work.once(
-        "configure", job.build_inputs, lambda: _configure(job, tree), intact=(tree / "build/build.ninja").exists()
-    )
+    tree = configure(job)
     compiling.compile_torch(job, tree)
-    with compiling.ninja_progress("compiling") as follow:
+    with ninja_output.progress("compiling") as follow:
         make_wheel(job, "torch", tree, job.env, follow)
 
 
@@ -48,21 +43,13 @@ def _forget_build(tree: Path) -> None:
 
 def _configure(job: Job, tree: Path) -> None:
     _forget_build(tree)
+    job.cache_log("torch").unlink(missing_ok=True)
     lines: list[str] = []
     command = (job.toolchain.python, "setup.py", "build", "--cmake-only")
-    job.work.log("configure").run(command, env=job.env, cwd=tree, on_line=lines.append)
+    env = job.env | {"CCACHE_STATSLOG": os.devnull}  # CMake's own probes are not part of the build.
+    job.work.log("configure").run(command, env=env, cwd=tree, on_line=lines.append)
     _compare(job, lines, "configure")
     align_times(list(tree.glob("build/aten/src/ATen/ops/*.h")))
-
-
-def align_times(headers: list[Path]) -> None:
-    """GCC's `#pragma once` takes files of equal content for one file only if they date from the same second.
-
-    Some generated headers are equal. Left to chance, that changes the preprocessed text, and ccache misses.
-    """
-    earliest = min((header.stat().st_mtime_ns for header in headers), default=0)
-    for header in headers:
-        os.utime(header, ns=(earliest, earliest))
 
 
 def _compare(job: Job, lines: list[str], log_name: str) -> None:
@@ -74,7 +61,7 @@ def _build_with_backend(job: Job, tree: Path) -> None:
     """scikit-build-core configures and compiles in one command, so the comparison interrupts it."""
     job.work.once("configure", job.build_inputs, lambda: _forget_build(tree))
     lines: list[str] | None = []
-    with compiling.ninja_progress("compiling") as follow:
+    with ninja_output.progress("compiling") as follow:
 
         def read(line: str) -> None:
             nonlocal lines

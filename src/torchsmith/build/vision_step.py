@@ -1,9 +1,9 @@
 """The vision step: torchvision, built against the torch that this session has just made."""
 
 from torchsmith import files
-from torchsmith.build import compiling
+from torchsmith.build import ninja_output
 from torchsmith.build.job import Job
-from torchsmith.build.torch_step import align_times, make_wheel
+from torchsmith.build.setup_py import align_times, make_wheel
 from torchsmith.toolchain import python
 
 
@@ -24,7 +24,8 @@ def _build(job: Job) -> None:
     align_times(list(job.toolchain.venv.glob("lib/*/site-packages/torch/include/ATen/ops/*.h")))
     # setuptools misses changes to headers and flags. ccache does not.
     files.remove(tree / "build")
-    with compiling.ninja_progress("compiling") as follow:
+    files.remove(job.cache_log("vision"))
+    with ninja_output.progress("compiling") as follow:
         make_wheel(job, "vision", tree, job.env | _variables(job), follow)
 
 
@@ -36,6 +37,7 @@ def _variables(job: Job) -> dict[str, str]:
     variables = {
         "CXX": str(cached_cxx),
         "CCACHE_PATH": f"{toolchain.cxx.parent}:{job.env['PATH']}",
+        "CCACHE_STATSLOG": str(job.cache_log("vision")),
         "BUILD_VERSION": job.plan.vision_version,
         "PYTORCH_VERSION": job.plan.version,
         "FORCE_CUDA": "1" if toolchain.cuda else "0",

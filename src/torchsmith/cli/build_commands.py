@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from torchsmith import console, files
+from torchsmith import console, files, seed, usage
 from torchsmith.build import runner
 from torchsmith.build.job import WorkFolder
 from torchsmith.build.request import Order
@@ -27,7 +27,8 @@ def env(workspace: Workspace, session: str, flags: Options) -> None:
     provision.ensure_git(order.workspace)
     plan = runner.workable_plan(order, order.request(), machine.probe(workspace.home, order.options))
     work = WorkFolder.of(plan, order.workspace)
-    with files.locked(work.path, session):
+    with usage.running(workspace.home), work.held(session):
+        seed.plant(order.workspace)
         toolchain = provision.provide(plan, work.path, order.workspace, work.log("toolchain"))
     variables = environment.compilers(plan, toolchain)
     own_path = variables.pop("PATH").removesuffix(environment.SYSTEM_PATH)
@@ -41,17 +42,23 @@ def verify(
 ) -> None:
     results = Results.open(Path(folder))
     log = _fresh_log(workspace, "verify", results, verbose)
-    verifying.verify(results, workspace, log, require_gpu=require_gpu, given_python=python, cuda_homes=_paths(homes))
+    with usage.running(workspace.home):
+        verifying.verify(
+            results, workspace, log, require_gpu=require_gpu, given_python=python, cuda_homes=_paths(homes)
+        )
     runner.summarise(results)
 
 
 def install(workspace: Workspace, folder: str, python: str, homes: Sequence[str | None], verbose: bool) -> None:
     results, target = Results.open(Path(folder)), installing.examine(python)
     installing.check_fit(results, target)
-    cuda = installing.find_cuda(results, target, _paths(homes))
     log = _fresh_log(workspace, "install", results, verbose)
-    installing.install(results, target, cuda, log)
-    installing.check_import(target, log)
+    with usage.running(workspace.home):
+        cuda = installing.find_cuda(results, target, _paths(homes))
+        installing.install(results, target, cuda, log)
+        used = [target.path.resolve(), *(library.parent for library in cuda.values())]
+        usage.claim(workspace.home, f"the torch in {target.site_packages}", used, target.site_packages / "torch")
+        installing.check_import(target, log)
     console.result(f"torch {results.manifest['version']} and its torchvision are installed for {target.path}")
     for place in sorted({library.parent for library in cuda.values()}):
         console.result(f"They use the CUDA libraries in {place}; keep that folder.")
@@ -62,6 +69,6 @@ def _paths(homes: Sequence[str | None]) -> list[Path]:
 
 
 def _fresh_log(workspace: Workspace, name: str, results: Results, verbose: bool) -> Log:
-    path = workspace.home / "logs" / f"{name}-{files.fingerprint(results.folder)[:8]}.log"
+    path = workspace.own("logs") / f"{name}-{files.fingerprint(results.folder)[:8]}.log"
     path.unlink(missing_ok=True)
     return Log(path, verbose)

@@ -9,7 +9,8 @@ from invoke.exceptions import Exit, ParseError
 from invoke.program import Program
 
 from torchsmith import __version__
-from torchsmith.cli.tasks import namespace
+from torchsmith.cli import cluster_tasks, tasks  # noqa: F401 (they register themselves)
+from torchsmith.cli.registry import namespace
 from torchsmith.errors import UsageError, nearest
 
 _invoke_parse_tasks = Program.parse_tasks

@@ -1,17 +1,14 @@
-"""sync, patch, unpatch, patch-export, patches and status."""
+"""sync, patch, unpatch, patch-export and patches."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from torchsmith import console
-from torchsmith.errors import UsageError, listing
+from torchsmith.errors import UsageError
 from torchsmith.facts import patchsets
-from torchsmith.sources import export, patching, rescue
+from torchsmith.sources import export, patching
 from torchsmith.sources import sync as syncing
 from torchsmith.sources.checkout import Checkout
 from torchsmith.toolchain.provision import ensure_git
-from torchsmith.wheels.manifest import Results
 from torchsmith.workspace import Workspace
 
 
@@ -78,51 +75,3 @@ def patches(workspace: Workspace, as_json: bool) -> None:
             console.result(f"  automatic for: {'; '.join(map(str, item.about.automatic))}")
         if item.about.untried:
             console.result(f"  not tried on its real sources: {item.about.untried}")
-
-
-def status(workspace: Workspace, as_json: bool) -> None:
-    checkout = _checkout(workspace)
-    trees = {}
-    for tree in (checkout.pytorch, checkout.vision):
-        state, head = tree.state, tree.commit_of() if tree.exists() else None
-        edits = [line for work in rescue.find(tree) for line in work.describe(checkout.folder)]
-        found = {"ref": state.ref or head, "commit": state.commit or head, "origin": state.origin, "edits": edits}
-        trees[tree.path.name] = {**found, "complete": not state.switching} if head or state.ref else None
-    applied = [item.name for item in checkout.pytorch.applied()]
-    builds = [
-        _build(Results(path.parent), workspace)
-        for path in sorted(workspace.dist.glob("*/[!.]*/manifest.json"))
-        if not path.parent.is_symlink()
-    ]
-    if as_json:
-        console.result_json({**trees, "patches": applied, "builds": builds})
-        return
-    for name, found_tree in trees.items():
-        console.result(f"{name}/: {_describe(found_tree)}")
-    console.result(f"patches: {', '.join(applied) or 'none'}")
-    console.result(f"builds:{'' if builds else ' none'}")
-    console.result_table([f"  {build['path']}", str(build["state"])] for build in builds)
-
-
-def _describe(tree: Mapping[str, Any] | None) -> str:
-    if tree is None:
-        return "empty; `invoke sync --tag TAG` fills it"
-    text = f"{tree['ref']} ({tree['commit'][:10]}, from {tree['origin']})"
-    if not tree["complete"]:
-        return f"{text}, half synced; `invoke sync` finishes it"
-    return text + (f", with your own changes:\n  {listing(tree['edits'])}" if tree["edits"] else "")
-
-
-def _build(results: Results, workspace: Workspace) -> dict[str, object]:
-    manifest = results.manifest
-    verification = manifest["verification"]
-    if verification is None:
-        state = "built, not tested"
-    elif not verification["ok"]:
-        state = "built, tests failed"
-    elif manifest["gpu_verified"]:
-        state = f"verified on {verification['gpu']}"
-    else:
-        state = "passed on the CPU" + ", not verified on a GPU" * bool(manifest["toolchain"]["cuda"])
-    kept = {key: manifest[key] for key in ("session", "version", "gpu_verified")}
-    return {**kept, "path": str(results.folder.relative_to(workspace.root)), "state": state}

@@ -89,7 +89,7 @@ def _has_card(root: Path) -> bool:
 def _library_version(root: Path) -> str | None:
     folders = [*gpus.driver_folders(), *libraries.library_folders(root / "usr")]
     if root == Path("/"):
-        folders += map(Path, re.findall(r"=> (/.*)/libcuda\.so\.1", process.ask(["/sbin/ldconfig", "-p"], timeout=1)))
+        folders += libraries.loader_folders()
     folder = libraries.holder("libcuda.so.1", folders)
     found = re.search(r"\.so\.(\d{3}[\d.]+)$", os.path.realpath(folder / "libcuda.so.1")) if folder else None
     return found[1] if found else None

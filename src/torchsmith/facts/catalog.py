@@ -100,6 +100,7 @@ class Recipe:
     glibc: str
     pytorch: tuple[Part, ...]
     vision: tuple[Part, ...]
+    cuda: bool = True  # whether it holds what a CUDA build needs
     toolchain: tuple[Part, ...] = ()
     empty: tuple[str, ...] = ()
     conda: tuple[str, ...] = ()
@@ -112,6 +113,7 @@ class BuildRule:
     variables: Mapping[str, str] = field(default_factory=dict)
     python: tuple[str, ...] = ()
     conda: tuple[str, ...] = ()
+    parts: tuple[Part, ...] = ()
     cuda_conda: tuple[str, ...] = ()
     cuda_parts: tuple[Part, ...] = ()
 

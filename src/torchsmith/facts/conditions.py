@@ -15,6 +15,7 @@ class Situation:
     profile: str
     glibc: str
     from_recipe: bool
+    blas: str = "openblas"
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class When:
     machines: tuple[str, ...] = ()
     profile: Literal["lean", "full"] | None = None
     from_recipe: bool | None = None
+    blas: Literal["mkl", "openblas"] | None = None
 
     def holds(self, now: Situation) -> bool:
         return (
@@ -38,11 +40,13 @@ class When:
             and (not self.machines or now.machine in self.machines)
             and self.profile in (None, now.profile)
             and self.from_recipe in (None, now.from_recipe)
+            and self.blas in (None, now.blas)
         )
 
     def __str__(self) -> str:
         ranges = {"PyTorch": self.releases, "CUDA": self.cuda, "GCC": self.gcc, "glibc": self.glibc}
         parts = [f"{name} {specifier}" for name, specifier in ranges.items() if specifier]
         parts += [" or ".join(self.machines), (self.profile and f"the {self.profile} profile") or ""]
+        parts += [self.blas or ""]
         parts += ["sources from the archive recipe"] if self.from_recipe else []
         return ", ".join(filter(None, parts)) or "always"

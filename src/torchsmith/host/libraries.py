@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from torchsmith import process
 from torchsmith.host.resources import read
 
 CUDA_LIBRARY = re.compile(
@@ -43,6 +44,13 @@ def library_folders(root: Path) -> list[Path]:
 
 def library_path() -> list[Path]:
     return search_path("LD_LIBRARY_PATH")
+
+
+def loader_folders() -> list[Path]:
+    """Those in the dynamic loader's cache."""
+    return existing(
+        map(Path, dict.fromkeys(re.findall(r"=> (/.*)/", process.ask(["/sbin/ldconfig", "-p"], timeout=2))))
+    )
 
 
 def search_path(variable: str) -> list[Path]:

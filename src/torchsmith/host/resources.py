@@ -17,7 +17,7 @@ def read(path: Path) -> str:
 
 
 def cores(root: Path = Path("/")) -> int:
-    limits = [len(os.sched_getaffinity(0))]
+    limits = [len(os.sched_getaffinity(0)), *_from_slurm("SLURM_CPUS_PER_TASK")]
     for folder in _cgroups(root):
         quota = read(folder / "cpu.max") or f"{read(folder / 'cpu.cfs_quota_us')} {read(folder / 'cpu.cfs_period_us')}"
         numbers = [int(word) for word in quota.split() if word.isdecimal()]
@@ -28,6 +28,7 @@ def cores(root: Path = Path("/")) -> int:
 
 def memory_gb(root: Path = Path("/")) -> float:
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    limits += [megabytes << 20 for megabytes in _from_slurm("SLURM_MEM_PER_NODE")]
     for folder in _cgroups(root):
         texts = [read(folder / name).strip() for name in ("memory.max", "memory.high", "memory.limit_in_bytes")]
         limits += [int(text) for text in texts if text.isdecimal()]
@@ -53,6 +54,12 @@ def quota_left_gb(path: Path) -> float | None:
 
 def nearest_existing(path: Path) -> Path:
     return next(folder for folder in (path, *path.parents) if os.path.exists(folder))
+
+
+def _from_slurm(variable: str) -> list[int]:
+    """Not every cluster enforces what it granted. 0 stands for the whole node."""
+    value = os.environ.get(variable, "")
+    return [int(value)] if value.isdecimal() and int(value) else []
 
 
 def _cgroups(root: Path) -> list[Path]:

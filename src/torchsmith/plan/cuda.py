@@ -87,11 +87,12 @@ def _toolkit(version: str, options: Options, host: Host, notes: Notes) -> CudaPl
             )
         notes.choose("CUDA", f"{version} at {given.root}", "--cuda-home")
         return CudaPlan(version, "machine", (), toolkit=given)
-    for toolkit in host.toolkits:
+    for toolkit in () if options.fetch_cuda else host.toolkits:
         if toolkit.kind == "complete" and toolkit.version == version:
             notes.choose("CUDA", f"{version} at {toolkit.root}", "a whole toolkit of that version is installed")
             return CudaPlan(version, "machine", (), toolkit=toolkit)
     reason = "; ".join(f"{toolkit.root} holds {toolkit}" for toolkit in host.toolkits) or "the machine has no toolkit"
+    reason = "--fetch-cuda" if options.fetch_cuda else reason
     if major(version) >= 12:
         notes.choose("CUDA", f"{version} from conda-forge", reason)
         return CudaPlan(version, "conda-forge", ())

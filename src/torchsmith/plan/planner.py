@@ -10,7 +10,7 @@ from torchsmith.facts.conditions import Situation
 from torchsmith.facts.patchsets import PatchSet
 from torchsmith.host.compilers import Compiler
 from torchsmith.host.machine import Host
-from torchsmith.plan import compatibility, cuda
+from torchsmith.plan import blas, compatibility, cuda
 from torchsmith.plan.model import CudaPlan, Estimate, Notes, Packages, Plan, Request
 from torchsmith.versions import key, major
 
@@ -34,14 +34,16 @@ def make_plan(request: Request, host: Host) -> Plan:
     notes.choose("Python", python, "--python" if options.python else "the default for this release")
     compiler = _compiler(request, host, notes)
     sysroot = _sysroot(session.cuda, sources.release, recipe, host, notes)
+    profile = _profile(request, notes)
     now = Situation(
         release=sources.release,
         cuda=session.cuda,
         gcc=session.gcc,
         machine=host.machine,
-        profile=_profile(request, notes),
+        profile=profile,
         glibc=host.glibc if options.toolchain == "host" else sysroot,
         from_recipe=sources.from_recipe,
+        blas=blas.choose(sources.release, profile, host.machine, options, notes),
     )
     to_apply, in_effect, skipped = _patch_sets(request, now, notes)
     compatibility.check(now, python, in_effect + skipped, notes)
@@ -59,6 +61,7 @@ def make_plan(request: Request, host: Host) -> Plan:
     if options.toolchain != "host":
         platform = CONDA_PLATFORMS.get(host.machine)
         specs += [f"gxx_impl_{platform}={session.gcc}", f"sysroot_{platform}={sysroot}"]
+    extras = (*(part for rule in rules for part in rule.parts), *(recipe.toolchain if recipe else ()))
     label = "tools" if options.toolchain == "host" else f"gcc{session.gcc}"
     jobs = _jobs(options.jobs, now.profile, host, notes)
     estimate = _estimate(now.profile, cuda_plan, jobs, host, notes)
@@ -75,7 +78,7 @@ def make_plan(request: Request, host: Host) -> Plan:
         profile=now.profile,
         front_end=series.front_end,
         cuda=cuda_plan,
-        packages=Packages(label, host.machine, sysroot, tuple(specs), recipe.toolchain if recipe else ()),
+        packages=Packages(label, host.machine, sysroot, tuple(specs), extras),
         requirements=tuple(sorted({requirement for rule in rules for requirement in rule.python})),
         patch_sets=tuple(to_apply),
         variables=variables,
@@ -118,6 +121,9 @@ def _sysroot(cuda_version: str | None, release: str, recipe: catalog.Recipe | No
         if host.machine not in recipe.machines:
             cause = f"The archive recipe is for {', '.join(recipe.machines)} only."
             notes.refuse("recipe-not-for-machine", cause, "Sync from git: `invoke sync --from URL`.")
+        if cuda_version and not recipe.cuda:
+            cause = f"The archive recipe of {release} lacks the submodules that a CUDA build needs."
+            notes.refuse("recipe-without-cuda", cause, "Sync from git: `invoke sync --from URL`.")
     glibc, needed_by = max(needs, key=lambda need: key(need[0]))
     notes.choose("glibc", glibc, f"the oldest that {needed_by} allows")
     if key(host.glibc) < key(glibc):
@@ -200,10 +206,13 @@ def _local_version(request: Request, skipped: Sequence[PatchSet]) -> str:
     return text if len(text) <= 80 else f"{text[:68].rstrip('.')}x{hashlib.sha256(text.encode()).hexdigest()[:8]}"
 
 
+def jobs_that_fit(profile: str, cores: int, memory_gb: float) -> int:
+    return max(1, min(cores, int(memory_gb / catalog.build().costs["memory_gb_per_job"][profile])))
+
+
 def _jobs(asked: int | None, profile: str, host: Host, notes: Notes) -> int:
     per_job = catalog.build().costs["memory_gb_per_job"][profile]
-    fit = max(1, int(host.memory_gb / per_job))
-    jobs = asked or min(host.cores, fit)
+    jobs = asked or jobs_that_fit(profile, host.cores, host.memory_gb)
     reason = f"{host.cores} cores, and {host.memory_gb:.0f} GB of memory at {per_job:g} GB a job"
     notes.choose("jobs", jobs, "--jobs" if asked else reason)
     if jobs * per_job > host.memory_gb:

@@ -45,10 +45,7 @@ class Tree(Repo):
     def state(self) -> State:
         if not self.exists():
             return State()
-        path = self.git_dir / "torchsmith.json"
-        record = files.read_json(path)
-        record.pop("format", None)
-        state = tables.convert(State, record, str(path))
+        state = tables.load_json(State, self.git_dir / "torchsmith.json")
         # The user may have moved the checkout with git itself.
         if state.commit and not (state.switching or self.contains(state.commit)):
             return State()

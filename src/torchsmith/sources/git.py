@@ -3,7 +3,7 @@
 import os
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -108,6 +108,15 @@ class Repo:
         """This repository and all that are checked out below it, parents first."""
         children = (Repo(self.path / path) for path in self.gitlinks())
         return [self, *(repo for child in children if child.exists() for repo in child.with_submodules())]
+
+    def working_files(self) -> Iterator[str]:
+        """Those that are tracked or new, in submodules too. A deleted one is still listed."""
+        submodules = self.gitlinks()
+        for name in self.names("ls-files", "-z", "--cached", "--others", "--exclude-standard"):
+            if name not in submodules and not name.endswith("/"):
+                yield name
+            elif (child := Repo(self.path / name)).exists():
+                yield from (f"{name.rstrip('/')}/{inner}" for inner in child.working_files())
 
     def fetch_commit(self, url: str, wanted: str, ref: str | None = None) -> str:
         """Fetches a commit, by itself where the server allows that. Returns its full name."""

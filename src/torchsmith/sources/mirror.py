@@ -4,7 +4,7 @@ import filecmp
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from stat import S_ISDIR
 
@@ -24,7 +24,7 @@ def update(source: Repo, mirror: Path, changes: Sequence[Change] = ()) -> str:
     _identify(source, mirror)
     with tempfile.TemporaryDirectory() as scratch:
         overlay.try_on_copies(source.path, changes, Path(scratch))
-        origins = dict.fromkeys(_listing(source, ""), str(source.path))
+        origins = dict.fromkeys(source.working_files(), str(source.path))
         origins.update({name: scratch for change in changes for name in change.paths})
         present = {name: stat for name, folder in origins.items() if (stat := _stat(f"{folder}/{name}"))}
         for name in known.keys() - present.keys():
@@ -49,16 +49,6 @@ def update(source: Repo, mirror: Path, changes: Sequence[Change] = ()) -> str:
     if index != known:
         files.write_json(index_path, {"format": 1, "files": index})
     return files.fingerprint({name: (entry[0], entry[4]) for name, entry in index.items()}, source.commit_of())
-
-
-def _listing(repo: Repo, prefix: str) -> Iterator[str]:
-    submodules = repo.gitlinks()
-    for name in repo.names("ls-files", "-z", "--cached", "--others", "--exclude-standard"):
-        if name in submodules or name.endswith("/"):
-            child = Repo(repo.path / name)
-            yield from _listing(child, f"{prefix}{name.rstrip('/')}/") if child.exists() else ()
-        else:
-            yield prefix + name
 
 
 def _stat(path: str) -> os.stat_result | None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from torchsmith import console
 from torchsmith.sources.git import IDENTITY, UPSTREAM_REFS, Repo
 
+UPSTREAM = (f"--glob={UPSTREAM_REFS}*", "--remotes", "--tags=v*")
 # Saved work is still the user's once it is checked out again.
 _AS_USER = {"GIT_COMMITTER_EMAIL": "saved@localhost"}
 
@@ -43,8 +44,7 @@ def changed_files(repo: Repo) -> tuple[str, ...]:
 
 def own_commits(repo: Repo) -> tuple[str, ...]:
     """Commits, oldest first, that neither came from upstream nor were made by `invoke patch`."""
-    upstream = (f"--glob={UPSTREAM_REFS}*", "--remotes", "--tags=v*")
-    log = repo.ask("log", "--reverse", "--format=%H %ce", "HEAD", "--not", *upstream) or ""
+    log = repo.ask("log", "--reverse", "--format=%H %ce", "HEAD", "--not", *UPSTREAM) or ""
     return tuple(line.split()[0] for line in log.splitlines() if not line.endswith(f" {IDENTITY}"))
 
 

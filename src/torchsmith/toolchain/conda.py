@@ -23,13 +23,25 @@ def lock_name(packages: Packages) -> str:
     return f"{packages.label}-{CONDA_PLATFORMS[packages.machine]}-{digest}.json"
 
 
+def lock_path(packages: Packages, workspace: Workspace) -> Path:
+    kept = KEPT_LOCKS / lock_name(packages)
+    return kept if kept.exists() else workspace.home / "locks" / kept.name
+
+
 def lock(packages: Packages, workspace: Workspace) -> Path:
     """The kept lock for these packages, or else one that is solved on first use."""
-    kept, own = KEPT_LOCKS / lock_name(packages), workspace.home / "locks" / lock_name(packages)
-    if not kept.exists() and not own.exists():
+    path = lock_path(packages, workspace)
+    if not path.exists():
         workspace.downloads.require_network([f"a lock for {', '.join(packages.specs)}"])
-        solve(packages, own, workspace)
-    return kept if kept.exists() else own
+        with files.locked(path):
+            if not path.exists():
+                solve(packages, path, workspace)
+    return path
+
+
+def locked(lock_file: Path) -> dict[str, str]:
+    """Path in the channel to sha256."""
+    return dict(files.read_json(lock_file)["packages"])
 
 
 def solve(packages: Packages, destination: Path, workspace: Workspace) -> None:
@@ -40,7 +52,7 @@ def solve(packages: Packages, destination: Path, workspace: Workspace) -> None:
             specs=packages.specs,
             platforms=[CONDA_PLATFORMS[packages.machine], "noarch"],
             glibc=packages.glibc,
-            cache=workspace.home / "repodata",
+            cache=workspace.own("repodata"),
         )
     except CommandError as error:
         raise StepError(
@@ -57,19 +69,25 @@ def solve(packages: Packages, destination: Path, workspace: Workspace) -> None:
     files.write_json(destination, {"format": 1, **content})
 
 
-def install(packages: Packages, workspace: Workspace, finish: Callable[[Path], None] = lambda prefix: None) -> Path:
-    """Returns the prefix. It is named for its contents, so sessions with equal locks share it and its cache hits."""
-    locked: dict[str, str] = files.read_json(lock(packages, workspace))["packages"]
-    hashes = sorted([*locked.values(), *(part.sha256 for part in packages.extras)])
+def prefix_of(packages: Packages, workspace: Workspace) -> Path:
+    """It is named for its contents, so sessions with equal locks share it and its cache hits."""
+    hashes = sorted([*locked(lock(packages, workspace)).values(), *(part.sha256 for part in packages.extras)])
     digest = hashlib.sha256("\n".join(hashes).encode()).hexdigest()
-    prefix = workspace.toolchains / f"{packages.label}-{digest[:12]}"
+    return workspace.toolchains / f"{packages.label}-{digest[:12]}"
+
+
+def fetch(packages: Packages, workspace: Workspace) -> list[Path]:
+    channel = _channel(workspace)
+    names = locked(lock(packages, workspace))
+    return workspace.downloads.fetch_all([Remote(f"{channel}/{name}", sha256) for name, sha256 in names.items()])
+
+
+def install(packages: Packages, workspace: Workspace, finish: Callable[[Path], None] = lambda prefix: None) -> Path:
+    prefix = prefix_of(packages, workspace)
     with files.made_once(prefix) as needed:
         if needed:
-            console.say(f"  installing {packages.label}: {len(locked)} packages from conda-forge")
-            channel = _channel(workspace)
-            remotes = [Remote(f"{channel}/{name}", sha256) for name, sha256 in locked.items()]
-            archives = workspace.downloads.fetch_all(remotes)
-            _rattler("install", archives=archives, prefix=prefix, cache=workspace.home / "packages")
+            console.say(f"  installing {packages.label} from conda-forge's packages")
+            _rattler("install", archives=fetch(packages, workspace), prefix=prefix, cache=workspace.own("packages"))
             parts.place(packages.extras, prefix, workspace)
             finish(prefix)
     return prefix

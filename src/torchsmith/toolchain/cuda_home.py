@@ -119,16 +119,25 @@ def _is_toolkit_library(name: str) -> bool:
     return not separate and bool(libraries.CUDA_LIBRARY.fullmatch(name) or _STATIC_LIBRARY.fullmatch(name))
 
 
+def runfile_home(runfile: Remote, version: str, workspace: Workspace) -> Path:
+    return workspace.toolchains / f"cuda{version.replace('.', '')}-{runfile.sha256[:12]}"
+
+
+def mirrored(runfile: Remote, workspace: Workspace) -> Remote:
+    mirror = workspace.settings.mirrors.nvidia
+    return (
+        Remote(f"{mirror.rstrip('/')}/{runfile.url.split('/compute/cuda/')[1]}", runfile.sha256) if mirror else runfile
+    )
+
+
 def _from_runfile(runfile: Remote, version: str, workspace: Workspace, log: Log) -> Path:
     """Unpacks NVIDIA's installer without running it: it would write to /tmp and /usr, and offer a driver."""
-    home = workspace.toolchains / f"cuda{version.replace('.', '')}-{runfile.sha256[:12]}"
+    home = runfile_home(runfile, version, workspace)
     with files.made_once(home) as needed:
         if not needed:
             return home
-        if mirror := workspace.settings.mirrors.nvidia:
-            runfile = Remote(f"{mirror.rstrip('/')}/{runfile.url.split('/compute/cuda/')[1]}", runfile.sha256)
         way_out = f"Pass a whole CUDA {version} with --cuda-home, or name a mirror as `nvidia` under [mirrors]."
-        installer = workspace.downloads.fetch(runfile, way_out)
+        installer = workspace.downloads.fetch(mirrored(runfile, workspace), way_out)
         _name_licence(home)
         with tempfile.TemporaryDirectory(dir=home.parent) as scratch:
 

@@ -71,9 +71,16 @@ def compilers(plan: Plan, toolchain: Toolchain) -> dict[str, str]:
     return {name: str(value) for name, value in variables.items()}
 
 
+def blas_libraries(plan: Plan) -> list[str]:
+    if not plan.features.get("mkl"):
+        return ["-lopenblas"]
+    return ["-Wl,--start-group", "-lmkl_intel_lp64", "-lmkl_gnu_thread", "-lmkl_core", "-Wl,--end-group", "-ldl"]
+
+
 def for_build(plan: Plan, toolchain: Toolchain) -> dict[str, str]:
     """All that decides what a build produces."""
-    variables: dict[str, object] = {"OpenBLAS_HOME": toolchain.prefix, "CMAKE_GENERATOR": "Ninja"}
+    variables: dict[str, object] = {"CMAKE_GENERATOR": "Ninja"}
+    variables["INTEL_MKL_DIR" if plan.features.get("mkl") else "OpenBLAS_HOME"] = toolchain.prefix
     variables |= {f"CMAKE_{language}_COMPILER_LAUNCHER": "ccache" for language in ("C", "CXX", "CUDA")}
     cuda, features = toolchain.cuda, plan.features
     if cuda and cuda.cudnn and features["cudnn"]:
@@ -96,5 +103,4 @@ def for_ccache(home: Path, work: Path) -> dict[str, str]:
         "CCACHE_NOHASHDIR": "1",
         "CCACHE_COMPILERCHECK": "content",
         "CCACHE_MAXSIZE": "25G",
-        "CCACHE_STATSLOG": str(work / "ccache.log"),
     }

@@ -5,7 +5,7 @@ import platform
 import shutil
 from pathlib import Path
 
-from torchsmith import console, files, process, versions
+from torchsmith import console, files, process, seed, versions
 from torchsmith.plan.model import Packages, Plan
 from torchsmith.process import Log
 from torchsmith.toolchain import conda, cuda_home, environment, python
@@ -13,6 +13,7 @@ from torchsmith.toolchain.environment import Toolchain
 from torchsmith.workspace import Workspace
 
 OLDEST_GIT = "2.26"
+GIT = Packages("git", platform.machine(), "2.17", (f"git>={OLDEST_GIT}",))
 
 
 def provide(plan: Plan, work: Path, workspace: Workspace, log: Log) -> Toolchain:
@@ -49,7 +50,7 @@ def ensure_git(workspace: Workspace) -> None:
     found = process.ask(["git", "--version"]) if shutil.which("git") else ""
     if versions.key(found)[:2] >= versions.key(OLDEST_GIT):
         return
-    packages = Packages("git", platform.machine(), "2.17", (f"git>={OLDEST_GIT}",))
+    seed.plant(workspace)
     reason = f"{found.strip()} is too old" if found else "git is missing"
-    prefix = conda.install(packages, workspace, lambda _: console.say(f"  {reason}: using conda-forge's"))
+    prefix = conda.install(GIT, workspace, lambda _: console.say(f"  {reason}: using conda-forge's"))
     os.environ["PATH"] = f"{prefix / 'bin'}:{os.environ.get('PATH', '')}"

@@ -13,11 +13,11 @@ from packaging.utils import canonicalize_name
 
 from torchsmith import console, files
 from torchsmith.errors import StepError
+from torchsmith.pip import PIP
 from torchsmith.process import Log
 from torchsmith.workspace import SHIPPED, Workspace
 
 KEPT_LOCKS = SHIPPED / "requirements" / "python"
-_PIP = ("-m", "pip", "--disable-pip-version-check", "--no-input")
 # The last pip-tools for Python 3.7 does not work with the last pip for it.
 _PIP_TOOLS = ("pip-tools", "pip>=23,<23.2; python_version < '3.8'")
 
@@ -26,14 +26,20 @@ def lock_name(version: str, machine: str, requirements: Sequence[str]) -> str:
     return f"py{version}-{machine}-{files.fingerprint(sorted(requirements))[:8]}.txt"
 
 
+def lock_path(name: str, workspace: Workspace) -> Path:
+    return KEPT_LOCKS / name if (KEPT_LOCKS / name).exists() else workspace.home / "locks" / name
+
+
 def lock(python: Path, name: str, requirements: Sequence[str], workspace: Workspace, log: Log) -> Path:
     """The kept lock for these requirements, or else one that is compiled on first use."""
-    kept, own = KEPT_LOCKS / name, workspace.home / "locks" / name
-    if not kept.exists() and not own.exists():
+    path = lock_path(name, workspace)
+    if not path.exists():
         workspace.downloads.require_network([f"the lock {name}"])
-        files.write_text(own.with_suffix(".in"), "".join(f"{line}\n" for line in requirements))
-        compile_lock(python, own.with_suffix(".in"), log)
-    return kept if kept.exists() else own
+        with files.locked(path):
+            if not path.exists():
+                files.write_text(path.with_suffix(".in"), "".join(f"{line}\n" for line in requirements))
+                compile_lock(python, path.with_suffix(".in"), log)
+    return path
 
 
 def compile_lock(python: Path, source: Path, log: Log, *other_sources: Path) -> None:
@@ -41,7 +47,7 @@ def compile_lock(python: Path, source: Path, log: Log, *other_sources: Path) -> 
     console.say(f"  locking {source.stem}")
     with tempfile.TemporaryDirectory() as scratch:
         tools = _with_pip(python, Path(scratch), log)
-        log.run([tools, *_PIP, "install", "--upgrade", *_PIP_TOOLS], env=_network_variables())
+        log.run([tools, *PIP, "install", "--upgrade", *_PIP_TOOLS], env=network_variables())
         flags = ["--generate-hashes", "--allow-unsafe", "--strip-extras", "--resolver=backtracking", "--quiet"]
         flags += [
             "--no-header",
@@ -52,21 +58,25 @@ def compile_lock(python: Path, source: Path, log: Log, *other_sources: Path) -> 
         ]
         result = Path(scratch) / "lock.txt"
         log.run(
-            [tools, "-m", "piptools", "compile", *flags, "-o", result, source, *other_sources], env=_network_variables()
+            [tools, "-m", "piptools", "compile", *flags, "-o", result, source, *other_sources], env=network_variables()
         )
         files.write_text(source.with_suffix(".txt"), "# torchsmith lock, format 1\n" + result.read_text())
 
 
+def wheelhouse_path(lock_file: Path, workspace: Workspace) -> Path:
+    return workspace.home / "wheels" / f"{lock_file.stem}-{files.sha256(lock_file)[:8]}"
+
+
 def wheelhouse(python: Path, lock_file: Path, compilers: Mapping[str, str], workspace: Workspace, log: Log) -> Path:
     """A wheel of everything in a lock. Where the index has only sources, as on POWER, the session's GCC builds them."""
-    folder = workspace.home / "wheels" / f"{lock_file.stem}-{files.sha256(lock_file)[:8]}"
+    folder = wheelhouse_path(lock_file, workspace)
     with files.made_once(folder) as needed:
         if needed:
             workspace.downloads.require_network([f"the wheels of {lock_file.name}"])
             with tempfile.TemporaryDirectory() as scratch:
                 tools = _with_pip(python, Path(scratch), log)
                 wheel = ("wheel", "--no-deps", "--require-hashes", "--use-pep517", "-r", lock_file, "-w", folder)
-                log.run([tools, *_PIP, *wheel], env={**_network_variables(), **compilers})
+                log.run([tools, *PIP, *wheel], env={**network_variables(), **compilers})
     return folder
 
 
@@ -85,15 +95,15 @@ def install_offline(
 ) -> None:
     """No index is asked, so nothing can replace our torch with a published one."""
     install = ("--isolated", "install", "--no-index", "--no-compile", "--no-warn-script-location", "--no-cache-dir")
-    log.run([python, "-I", *_PIP, *pip_options, *install, *arguments], env={**env, "PIP_CONFIG_FILE": os.devnull})
+    log.run([python, "-I", *PIP, *pip_options, *install, *arguments], env={**env, "PIP_CONFIG_FILE": os.devnull})
 
 
 def _with_pip(python: Path, scratch: Path, log: Log) -> Path:
-    log.run([python, "-I", "-m", "venv", scratch / "venv"], env=_network_variables())
+    log.run([python, "-I", "-m", "venv", scratch / "venv"], env=network_variables())
     return scratch / "venv/bin/python"
 
 
-def _network_variables() -> dict[str, str]:
+def network_variables() -> dict[str, str]:
     """The user's pip settings choose the index, but not what is installed or where."""
     unwanted = re.compile(r"PYTHON\w+|PIP_(USER|TARGET|PREFIX|ROOT|CONSTRAINT|REQUIRE_VIRTUALENV)")
     kept = {name: value for name, value in os.environ.items() if not unwanted.fullmatch(name)}

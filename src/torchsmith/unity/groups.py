@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from pathlib import PurePosixPath
 
 from torchsmith.unity.scan import Footprint
@@ -64,19 +64,29 @@ def _may_join(group: Sequence[str], file: str, footprints: Mapping[str, Footprin
     )
 
 
-def culprit(group: Group, output: str) -> str | None:
-    """The member that the compiler was reading at its first error."""
-    error = re.search(r"\berror\b ?(#\S+)?:", output)
-    before, after = (output[: error.start()], output[error.start() :]) if error else ("", output)
-    if named := [file for file in group if file in before]:
-        return max(named, key=before.rfind)
-    return min((file for file in group if file in after), key=after.find, default=None)
+def culprits(group: Group, output: str) -> list[str]:
+    """The member that the compiler was reading at its first error, and at each redefinition.
+
+    Other errors may only follow from the first. A header without a guard is redefined by every file that reads it.
+    """
+    found = []
+    for index, error in enumerate(re.finditer(r"\berror\b ?(#\S+)?:( redefinition)?", output)):
+        if index == 0 or error[2]:
+            before = output[: error.start()]
+            named = [file for file in group if file in before]
+            found += [max(named, key=before.rfind)] if named else []
+    after = output[output.find("error") :] if not found and "error" in output else ""
+    return list(dict.fromkeys(found)) or sorted((file for file in group if file in after), key=after.find)[:1]
 
 
-def split(group: Group, culprit: str | None) -> list[Group]:
-    """Cuts a group that did not compile in front of the file with the error, or else in half."""
-    cut = max(1, group.index(culprit)) if culprit in group else len(group) // 2
-    return [group[:cut], group[cut:]]
+def split(group: Group, culprits: Sequence[str]) -> list[Group]:
+    """Cuts a group that did not compile in front of each file with an error, or else in half."""
+    return cut_before(group, {group[max(1, group.index(file))] for file in culprits} or {group[len(group) // 2]})
+
+
+def cut_before(group: Group, starts: Container[str]) -> list[Group]:
+    cuts = [index for index, file in enumerate(group) if index and file in starts]
+    return [group[start:end] for start, end in zip([0, *cuts], [*cuts, len(group)], strict=True)]
 
 
 def parse_groups(text: str) -> list[Group]:

@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from torchsmith import files
+from torchsmith.unity.costs import Costs
 from torchsmith.unity.groups import Group, first_fit, pack
 from torchsmith.unity.scan import Footprint, scan
 
@@ -25,21 +26,42 @@ _ORDER_MATTERS = re.compile(r"/register_\w+\.cpp$")
 @dataclass(frozen=True)
 class _Edge:
     output: str
+    source: str
     forwarded: bool
 
 
 class NinjaFile:
-    def __init__(self, tree: Path) -> None:
+    def __init__(self, tree: Path, costs: Costs) -> None:
         self._tree = tree
-        self._build = tree / "build"
-        self._file = self._build / "build.ninja"
-        separate = self._build / "build.separate.ninja"
+        self._costs = costs
+        self.folder = tree / "build"
+        self._file = self.folder / "build.ninja"
+        self.separate = self.folder / "build.separate.ninja"
+        # By object file, as of the last `combine`.
+        self.seconds: dict[str, float] = {}
+        self.members: dict[str, Group] = {}
         text = self._file.read_text()
         if text.startswith(_MARK):
-            text = separate.read_text()
+            text = self.separate.read_text()
         else:
-            files.write_text(separate, text)
+            files.write_text(self.separate, text)
         self._separate_text = text
+
+    @property
+    def prerequisites(self) -> list[str]:
+        """The targets that generate what the compile steps read."""
+        return re.findall(r"^build (cmake_object_order_depends_target_[^\s:]+):", self._separate_text, re.M)
+
+    def output_of(self, file: str) -> str:
+        """The object that a member of a group would be compiled to by itself."""
+        return next(edges[file].output for edges in self._edges_by_flags if file in edges)
+
+    def step_for(self, members: Group, like: str) -> tuple[str, Path]:
+        """The object and the source that `combine` would give these files, under the flags of another object."""
+        edges = next(edges for edges in self._edges_by_flags if any(edge.output == like for edge in edges.values()))
+        first = edges[members[0]]
+        is_own_file = len(members) == 1 and not first.forwarded
+        return first.output, Path(first.source) if is_own_file else self._write_unit(members)
 
     def groups(self, known: Iterable[Group] = ()) -> list[Group]:
         """The known groups, checked against the sources as they are now, and new ones for all other files."""
@@ -59,6 +81,7 @@ class NinjaFile:
         combined: dict[str, Group] = {}
         sources: dict[str, Path] = {}
         dropped: set[str] = set()
+        self.members = {}
         for group in groups:
             for edges in self._edges_by_flags:
                 members = tuple(file for file in group if file in edges)
@@ -68,14 +91,17 @@ class NinjaFile:
                     sources[output] = self._write_unit(members)
                     dropped.update(edges[file].output for file in members[1:])
                     if len(members) > 1:
-                        combined[output] = group
+                        combined[output], self.members[output] = group, members
 
-        def rewrite(edge: re.Match[str]) -> str:
-            if edge[1] in dropped:
-                return ""
-            return f"build {edge[1]}: {edge[2]} {sources.get(edge[1], edge[3])}{edge[4]}\n{edge[5]}"
-
-        text = _EDGE.sub(rewrite, self._separate_text)
+        steps, self.seconds = {}, {}
+        for output, rule, source, inputs, variables in _EDGE.findall(self._separate_text):
+            if output not in dropped:
+                path = sources.get(output) or self.folder / source
+                steps[output] = f"build {output}: {rule} {sources.get(output, source)}{inputs}\n{variables}"
+                self.seconds[output] = self._costs.seconds(output, path, self._tree)
+        # Among steps that are ready, ninja takes the first in the file. A long one must not be left for last.
+        longest_first = "\n".join(steps[output] for output in sorted(steps, key=lambda output: -self.seconds[output]))
+        text = f"{_EDGE.sub('', self._separate_text)}\n{longest_first}"
         text = re.sub(r" (\S+\.o)(?=\s)", lambda word: "" if word[1] in dropped else word[0], text)
         files.write_text(self._file, _MARK + text)
         return combined
@@ -86,28 +112,29 @@ class NinjaFile:
             for file in members
         )
         suffix = ".cu" if members[0].endswith(".cu") else ".cpp"
-        unit = self._build / f"unity_{hashlib.sha256(text.encode()).hexdigest()[:10]}{suffix}"
+        unit = self.folder / f"unity_{hashlib.sha256(text.encode()).hexdigest()[:10]}{suffix}"
         if not unit.exists() or unit.read_text() != text:
-            unit.write_text(text)
+            files.write_text(unit, text)
         return unit
 
     @cached_property
     def _edges_by_flags(self) -> list[dict[str, _Edge]]:
         classes: dict[object, dict[str, _Edge]] = defaultdict(dict)
         for output, rule, source, inputs, variables in _EDGE.findall(self._separate_text):
-            path = Path(os.path.normpath(self._build / source))
-            small = path.is_relative_to(self._build) and path.is_file() and path.stat().st_size < 1000
+            path = Path(os.path.normpath(self.folder / source))
+            small = path.is_relative_to(self.folder) and path.is_file() and path.stat().st_size < 1000
             forwarder = _FORWARDER.fullmatch(path.read_text()) if small else None
             if forwarder:
                 path = Path(os.path.normpath(forwarder[1]))
-            if self._is_written_by_hand(path) and not _ORDER_MATTERS.search(source):
+            may_join = self._is_written_by_hand(path) and not _ORDER_MATTERS.search(source)
+            if may_join or (forwarder and path.is_relative_to(self._tree) and path.is_file()):
                 file = str(path.relative_to(self._tree))
-                flags = (rule, inputs, *_FLAGS.findall(variables))
-                classes[flags][file] = _Edge(output, bool(forwarder))
+                flags = (rule, inputs, *_FLAGS.findall(variables)) if may_join else (output,)
+                classes[flags][file] = _Edge(output, source, bool(forwarder))
         return list(classes.values())
 
     def _is_written_by_hand(self, path: Path) -> bool:
-        inside = path.is_relative_to(self._tree) and not path.is_relative_to(self._build)
+        inside = path.is_relative_to(self._tree) and not path.is_relative_to(self.folder)
         return inside and "generated" not in path.relative_to(self._tree).parts and path.is_file()
 
     @cached_property

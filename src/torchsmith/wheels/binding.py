@@ -1,11 +1,10 @@
 """Finds the CUDA libraries that a build needs on this machine, and links them into an installed torch."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from torchsmith import files, process
+from torchsmith import files
 from torchsmith.errors import RefusedError
 from torchsmith.host import libraries, toolkits
 from torchsmith.versions import key
@@ -65,8 +64,7 @@ def _places(results: Results, given: Sequence[Path], python_paths: Iterable[Path
         yield _toolkit_folders(toolkit.root) + (libraries.library_folders(toolkit.system) if toolkit.system else [])
     for path in python_paths:
         yield libraries.existing(sorted(path.glob("nvidia/*/lib")))
-    known = process.ask(["/sbin/ldconfig", "-p"])
-    for folder in libraries.existing([*libraries.library_path(), *map(Path, re.findall(r"=> (/.*)/", known))]):
+    for folder in libraries.existing([*libraries.library_path(), *libraries.loader_folders()]):
         if folder.name != "stubs":
             yield [folder]
 

@@ -13,7 +13,11 @@ endif()
 
 add_library(torch_cpu SHARED csrc/answer.cpp csrc/dot.cpp csrc/first.cpp csrc/second.cpp)
 target_include_directories(torch_cpu PRIVATE third_party/outer)
-target_link_libraries(torch_cpu PRIVATE openblas)
+if(USE_MKL)
+  target_link_libraries(torch_cpu PRIVATE -Wl,--start-group mkl_intel_lp64 mkl_gnu_thread mkl_core -Wl,--end-group gomp dl)
+else()
+  target_link_libraries(torch_cpu PRIVATE openblas)
+endif()
 add_library(torch_global_deps SHARED csrc/empty.c)
 install(TARGETS torch_cpu torch_global_deps DESTINATION lib)
 

@@ -1,0 +1,1 @@
+"""Bundles, Slurm, shards and the shared cache's upkeep."""

@@ -1,0 +1,119 @@
+"""Compiles one shard. Its objects go to ccache alone, and the build that follows takes them from there."""
+
+import re
+import resource
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from torchsmith import console, files, tables, usage
+from torchsmith.build import compiling, ninja_output
+from torchsmith.cluster.shards import Split, Step
+from torchsmith.errors import CommandError, RefusedError, UsageError
+from torchsmith.host import resources
+from torchsmith.plan.planner import jobs_that_fit
+from torchsmith.process import Log
+from torchsmith.toolchain import environment
+from torchsmith.unity import costs
+from torchsmith.unity.groups import Group, culprits, format_groups, split
+from torchsmith.unity.ninja import NinjaFile
+from torchsmith.workspace import Workspace
+
+_TIME = re.compile(r"(\d+)m([\d.,]+)s")
+
+
+def run(path: Path, number: int, jobs: int | None, workspace: Workspace) -> None:
+    if not path.is_file():
+        raise UsageError(f"{path} does not exist", "`invoke shard-plan` writes it.")
+    plan = tables.load_json(Split, path)
+    if not 1 <= number <= len(plan.shards):
+        raise UsageError(f"{path} has shards 1 to {len(plan.shards)}, not {number}")
+    jobs = jobs or jobs_that_fit(plan.profile, resources.cores(), resources.memory_gb())
+    worker, started = _Worker(plan, jobs, Log(path.with_name(f"{path.stem}-{number}.log"))), time.monotonic()
+    with usage.running(workspace.home):
+        steps = list(plan.shards[number - 1])
+        while steps:
+            steps = worker.compile(steps)
+            if worker.parts:
+                files.write_text(Path(plan.tree).parent / compiling.cuts_name(number), format_groups(worker.parts))
+    files.write_text(worker.log.path.with_suffix(".costs"), costs.format_costs(worker.seconds))
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    spent = f"{time.monotonic() - started:.0f} s, with {used.ru_utime + used.ru_stime:.0f} s of processor time"
+    console.result(f"shard {number}: {len(worker.seconds)} steps in {spent}")
+    if worker.failed:
+        console.warn(f"{worker.failed} steps failed, and are left to the build. The log is {worker.log.path}")
+
+
+@dataclass
+class _Worker:
+    plan: Split
+    jobs: int
+    log: Log
+    seconds: dict[str, float] = field(default_factory=dict)
+    parts: list[Group] = field(default_factory=list)
+    failed: int = 0
+
+    def compile(self, steps: Sequence[Step]) -> list[Step]:
+        """Returns the parts of the combined files that failed."""
+        failures = ninja_output.Failures()
+        with (
+            tempfile.TemporaryDirectory(prefix="shard-") as scratch,
+            ninja_output.progress("compiling", {step.output: step.seconds for step in steps}) as follow,
+        ):
+
+            def read(line: str) -> None:
+                follow(line)
+                failures.read(line)
+
+            Path(scratch, "shard.ninja").write_text(_ninja_script(steps, scratch))
+            command = ["ninja", "-f", f"{scratch}/shard.ninja", f"-j{self.jobs}", "-k0"]
+            env = {**environment.inherited(), **self.plan.variables}
+            try:
+                self.log.run(command, env=env, cwd=Path(self.plan.tree, "build"), on_line=read)
+            except CommandError:
+                if not failures.outputs:
+                    raise
+            self.seconds |= {steps[int(path.stem)].output: _seconds(path) for path in Path(scratch).glob("*.times")}
+        return [
+            part for name, text in failures.outputs.items() for part in self._parts(steps[int(Path(name).stem)], text)
+        ]
+
+    def _parts(self, step: Step, output: str) -> list[Step]:
+        if len(step.members) < 2 or compiling.OUT_OF_MEMORY.search(output):
+            self.failed += 1
+            return []
+        groups = split(step.members, culprits(step.members, output))
+        self.parts += groups
+        parts = []
+        for group in groups:
+            name, source = self._ninja.step_for(group, like=step.output)
+            command = step.command.replace(f" -c {step.source}", f" -c {source}").replace(step.output, name)
+            parts.append(Step(name, command, step.seconds / len(groups), str(source), group))
+        return parts
+
+    @cached_property
+    def _ninja(self) -> NinjaFile:
+        return NinjaFile(Path(self.plan.tree), costs.Costs({}))
+
+
+def _seconds(report: Path) -> float:
+    """The processor time in the output of the shell's `times`. Unlike the clock, it ignores a node's other jobs."""
+    return sum(60 * int(minutes) + float(rest.replace(",", ".")) for minutes, rest in _TIME.findall(report.read_text()))
+
+
+def _ninja_script(steps: Sequence[Step], scratch: str) -> str:
+    """The same commands with their outputs moved, which ccache does not hash."""
+    if re.search(r"[^\w/.+@~-]", scratch):
+        raise RefusedError(f"a compiler's command line cannot take {scratch}", "Set TMPDIR to a plainer path.")
+    lines = [f"builddir = {scratch}", "rule compile", "  command = $line && times > $out && rm $object"]
+    lines.append("  description = $name")
+    for index, step in enumerate(steps):
+        output = f"{scratch}/{index}.o"
+        command = step.command.replace(f" -o {step.output}", f" -o {output}")
+        command = command.replace(f" -MF {step.output}", f" -MF {output}").replace("$", "$$")
+        lines += [f"build {scratch}/{index}.times: compile", f"  line = {command}"]
+        lines += [f"  object = {output}", f"  name = {step.output}"]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,136 @@
+"""`invoke submit`: download here, build in one Slurm job or many, and verify in another."""
+
+import os
+import shlex
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from torchsmith import console, files, usage
+from torchsmith.build import runner, supplies
+from torchsmith.build.job import Job
+from torchsmith.build.request import Order
+from torchsmith.cluster import jobs, shards, slurm
+from torchsmith.cluster.slurm import Batch
+from torchsmith.errors import RefusedError, UsageError
+from torchsmith.options import Options
+from torchsmith.plan.model import Plan
+from torchsmith.settings import Slurm
+from torchsmith.workspace import PACKAGE, Workspace
+
+DEFAULTS = Slurm(time="4:00:00", cores=8)
+_MEMORY_GB_PER_CORE = 4
+_VERIFY_CORES = 4
+# Whatever the login node has, it need not be able to run the result.
+_ON_LOGIN_NODE = Options(until="toolchain")
+
+
+def submit(order: Order, flags: Options, asked: Slurm, *, dry_run: bool) -> None:
+    """`flags` are the command line's own options. The jobs read torchsmith.toml for themselves."""
+    if order.options.until:
+        raise UsageError("submit runs every step, so it takes no --until", "Leave it out.")
+    resources = asked.over(order.workspace.settings.slurm).over(DEFAULTS)
+    if resources.shards is not None:
+        shards.check(resources.shards)
+    local = replace(order, options=replace(_ON_LOGIN_NODE.over(order.options), scratch=None))
+    folder = jobs.folder_of(order.workspace, order.session.name) / time.strftime("%Y%m%d-%H%M%S")
+    if dry_run:
+        plan = runner.workable_plan(local, local.request(), runner.examine(local))
+        batches = _batches(plan, flags, resources, order.workspace)
+        for batch in batches:
+            console.result(f"# {shlex.join(batch.sbatch({item.role: item.role.upper() for item in batches}))}")
+            console.result(batch.script(plan.session, folder, _setup(order.workspace)))
+        return
+    slurm.require()
+    with files.locked(folder.parent):
+        if active := jobs.active(order.workspace, order.session.name):
+            raise RefusedError(
+                f"{order.session.name} is in the queue already", f"Wait for it, or run `scancel {' '.join(active)}`."
+            )
+        runner.run_session(local, lambda job: _send(job, _batches(job.plan, flags, resources, job.workspace), folder))
+
+
+def _batches(plan: Plan, flags: Options, resources: Slurm, workspace: Workspace) -> list[Batch]:
+    def torchsmith(*words: str) -> str:
+        return shlex.join([sys.executable, "-m", "torchsmith", *words])
+
+    session = [f"--session={plan.session}", *_pinned(flags, plan).as_arguments()]
+    cores = resources.cores or 1
+    cpu = replace(resources, gpus=None, memory=resources.memory or f"{cores * _MEMORY_GB_PER_CORE}G")
+    latest = shlex.quote(str(workspace.dist / plan.session / "latest"))
+    build = Batch(
+        "build",
+        torchsmith("build", *session, "--until=package"),
+        cpu,
+        on_success=f'ln -sfn "$(readlink -f {latest})" "$folder/results"',
+    )
+    few = min(cores, _VERIFY_CORES)
+    small = replace(cpu, cores=few, memory=resources.memory or f"{few * _MEMORY_GB_PER_CORE}G")
+    gpu = replace(small, gpus=resources.gpus or "1", partition=resources.gpu_partition or resources.partition)
+    check = torchsmith("verify") + ' "$folder/results"' + " --require-gpu" * bool(plan.cuda)
+    verify = Batch("verify", check, gpu if plan.cuda else small, after_ok=("build",))
+    if not resources.shards:
+        return [build, verify]
+
+    shards.check(resources.shards, plan)
+    split = ' --file="$folder/shard.json"'
+    own_jobs = [f"--jobs={plan.options.jobs}"] if plan.options.jobs else []
+    return [
+        Batch("prepare", torchsmith("shard-plan", *session, f"--shards={resources.shards}") + split, small),
+        Batch(
+            "shard",
+            torchsmith("shard-run", *own_jobs) + split + ' --number="$SLURM_ARRAY_TASK_ID"',
+            cpu,
+            array=resources.shards,
+            after_ok=("prepare",),
+        ),
+        replace(build, after_ok=("prepare",), after_any=("shard",)),
+        verify,
+    ]
+
+
+def _pinned(flags: Options, plan: Plan) -> Options:
+    """The nodes differ from this one and from each other, so they are told what was chosen here."""
+    patches = tuple(os.path.abspath(name) if os.path.exists(name) else name for name in flags.patch)
+    pinned = replace(flags, offline=True, require_gpu=False, patch=patches)
+    if plan.cuda is None:
+        return pinned
+    cudnn, nccl = (home and os.path.abspath(os.path.expanduser(home)) for home in (flags.cudnn_home, flags.nccl_home))
+    return replace(
+        pinned,
+        arch=";".join(plan.cuda.architectures),
+        cuda_home=str(plan.cuda.toolkit.root) if plan.cuda.toolkit else None,
+        fetch_cuda=plan.cuda.toolkit is None,
+        cudnn_home=cudnn,
+        nccl_home=nccl,
+    )
+
+
+def _setup(workspace: Workspace) -> list[str]:
+    return [
+        f"export TORCHSMITH_HOME={shlex.quote(str(workspace.home))}",
+        f"export PYTHONPATH={shlex.quote(str(PACKAGE.parent))}",
+        f"cd {shlex.quote(str(workspace.root))} || exit 1",
+    ]
+
+
+def _send(job: Job, batches: list[Batch], folder: Path) -> None:
+    workspace, session = job.workspace, job.plan.session
+    ids: dict[str, str] = {}
+    files.fresh_folder(folder)
+    try:
+        for batch in batches:
+            files.write_text(folder / f"{batch.role}.sh", batch.script(session, folder, _setup(workspace)))
+            ids[batch.role] = slurm.send(batch.sbatch(ids), folder)
+        jobs.record(folder, session, [jobs.Sent(batch.role, ids[batch.role], batch.array) for batch in batches])
+    except BaseException:  # Half a chain would build and never verify.
+        slurm.cancel(list(ids.values()))
+        raise
+    needed = [path for supply in supplies.of(job.plan, workspace) for path in supply.paths]
+    cuda = job.toolchain.cuda
+    needed += [job.work.path, job.toolchain.prefix, workspace.home / "ccache", workspace.own("sources")]
+    needed += [cuda.path, *cuda.library_folders] if cuda else []
+    usage.claim(workspace.home, f"the Slurm jobs of {session}", needed, jobs=list(ids.values()))
+    console.result_table((f"  {role}", f"job {number}") for role, number in ids.items())
+    console.result(f"`invoke status` follows them. Their scripts and output are in {folder}")

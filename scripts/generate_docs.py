@@ -6,12 +6,18 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import tomli
+
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "src"))
 
 from torchsmith.diagnose import explain, patterns, rules  # noqa: E402
 from torchsmith.facts import catalog  # noqa: E402
+from torchsmith.options import Options  # noqa: E402
+from torchsmith.plan import alternatives  # noqa: E402
+from torchsmith.plan import session as sessions  # noqa: E402
 
+EVIDENCE = ROOT / "docs" / "evidence"
 NOTICE = "<!-- Written by `nox -s docs` from {}. Edit those, not this page. -->"
 
 
@@ -26,7 +32,7 @@ def proof(name: str, manifest: dict[str, Any]) -> list[object]:
     place = f"{checked['gpu']} (driver {checked['driver']})" if manifest["gpu_verified"] else "the CPU"
     facts = [
         f"{manifest['profile']} profile from the {manifest['sources']['pytorch']['origin']}",
-        f"GCC {toolchain['gcc']}, Python {toolchain['python']}",
+        f"GCC {toolchain['gcc']}, Python {toolchain['python']}, {manifest['settings']['BLAS']}",
         *([f"cuDNN {toolchain['cudnn']}, for {';'.join(manifest['architectures'])}"] if toolchain["cuda"] else []),
         f"needs glibc {manifest['glibc']}",
         f"{checked['passed']} tests passed on {place}, {checked['skipped']} skipped",
@@ -41,10 +47,14 @@ def proof(name: str, manifest: dict[str, Any]) -> list[object]:
 
 def support() -> str:
     rows = []
-    for name, defaults in catalog.configurations().items():
-        kept = ROOT / "docs" / "evidence" / f"{name}.json"
-        planned = [f"`{name}`", defaults.tag, "planned", "its locks solve"]
-        rows.append(proof(name, json.loads(kept.read_text())) if kept.exists() else planned)
+    toolchains = tomli.loads((EVIDENCE / "toolchains.toml").read_text())
+    for name in dict.fromkeys([*catalog.configurations(), *toolchains]):
+        if (kept := EVIDENCE / f"{name}.json").exists():
+            rows.append(proof(name, json.loads(kept.read_text())))
+        else:
+            tag = alternatives.default_tag(sessions.standard(name, Options()))
+            level = ("toolchain only", toolchains[name]) if name in toolchains else ("planned", "its locks solve")
+            rows.append([f"`{name}`", tag, *level])
     releases = (
         [
             name,
@@ -70,8 +80,9 @@ def support() -> str:
 
 {table(["session", "release", "proven", "evidence"], rows)}
 
-Every other combination is planned at most. That includes the full profile, real PyTorch from git, every release
-before and after 2.6.0, POWER, ARM, and NVIDIA's real runfiles. `invoke patches` says which patch sets are untried.
+Every other combination is planned at most. That includes the full profile, real PyTorch from git, every other
+release, the `pyproject.toml` front end of 2.14, POWER, ARM, and NVIDIA's real runfiles.
+`invoke patches` says which patch sets are untried.
 
 ## PyTorch releases
 

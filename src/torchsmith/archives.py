@@ -18,6 +18,7 @@ from torchsmith.errors import UsageError
 
 MAX_BYTES = 20 << 30
 MAX_FILES = 1_000_000
+MAX_DEPTH = 100
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ def unpack(archive: Path, destination: Path) -> None:
             total += member.size
             if total > MAX_BYTES or count >= MAX_FILES:
                 raise UsageError(f"{archive} holds over {MAX_BYTES >> 30} GiB or {MAX_FILES} files")
+            if member.name.count("/") > MAX_DEPTH:
+                raise UsageError(f"{archive} holds folders nested over {MAX_DEPTH} deep")
             path = root / member.name
             if ".." in PurePosixPath(member.name).parts or path.parent not in checked:
                 if path.name == ".." or not path.parent.resolve().is_relative_to(root):

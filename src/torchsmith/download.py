@@ -95,13 +95,19 @@ def _may_pass(error: Exception) -> bool:
     return not isinstance(getattr(error, "reason", None), socket.gaierror | FileNotFoundError)
 
 
-def _resume(url: str, partial: Path, stop: threading.Event) -> None:
+def split_credentials(url: str) -> tuple[str, str]:
+    """The URL without them, and the value of the Authorization header that stands for them, or ""."""
     parts = urllib.parse.urlsplit(url)
     credentials, _, host = parts.netloc.rpartition("@")
-    request = urllib.request.Request(parts._replace(netloc=host).geturl(), headers={"User-Agent": "torchsmith"})
-    if credentials:
-        token = base64.b64encode(urllib.parse.unquote_to_bytes(credentials)).decode()
-        request.add_unredirected_header("Authorization", f"Basic {token}")
+    token = base64.b64encode(urllib.parse.unquote_to_bytes(credentials)).decode()
+    return parts._replace(netloc=host).geturl() if credentials else url, token and f"Basic {token}"
+
+
+def _resume(url: str, partial: Path, stop: threading.Event) -> None:
+    plain_url, authorization = split_credentials(url)
+    request = urllib.request.Request(plain_url, headers={"User-Agent": "torchsmith"})
+    if authorization:
+        request.add_unredirected_header("Authorization", authorization)
     if partial.exists():
         request.add_header("Range", f"bytes={partial.stat().st_size}-")
     try:

@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -124,16 +124,25 @@ def locked(path: Path, what: str = "") -> Iterator[None]:
         lock.release()
 
 
-def is_locked(path: Path) -> bool:
+@contextmanager
+def locked_if_free(path: Path) -> Iterator[bool]:
+    """Yields whether it got the lock."""
     import filelock
 
+    lock = filelock.FileLock(lock_of(path))
+    with suppress(filelock.Timeout, PermissionError):
+        lock.acquire(timeout=0)
+    try:
+        yield lock.is_locked
+    finally:
+        lock.release()
+
+
+def is_locked(path: Path) -> bool:
     if not lock_of(path).exists():
         return False
-    try:
-        with filelock.FileLock(lock_of(path), timeout=0):
-            return False
-    except (filelock.Timeout, PermissionError):
-        return True
+    with locked_if_free(path) as is_free:
+        return not is_free
 
 
 @contextmanager

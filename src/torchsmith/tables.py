@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 import types
 import typing
 from collections.abc import Callable, Mapping
@@ -14,16 +15,26 @@ from torchsmith import files
 from torchsmith.errors import UsageError, nearest
 
 T = TypeVar("T")
+MAX_BYTES = 1 << 20
 _WORDS: dict[object, str] = {str: "text in quotes", int: "a whole number", float: "a number", bool: "true or false"}
 
 
 def load(kind: type[T], path: Path) -> T:
-    data = path.read_bytes()
+    with path.open("rb") as file:
+        data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise UsageError(f"{path} is larger than {MAX_BYTES >> 20} MiB", "Is it the right file?")
     try:
         table = tomli.loads(data.decode(files.encoding_of(data)).replace("\r\n", "\n").replace("\r", "\n"))
-    except (tomli.TOMLDecodeError, UnicodeError) as error:
-        raise UsageError(f"{path} is not valid TOML in UTF-8: {error}", "Correct that line.") from error
-    files.check_format(table.pop("format", 1), 1, str(path))
+    except tomli.TOMLDecodeError as error:
+        # In escapes, so that a curly quote or a no-break space shows.
+        line = ascii(error.doc.split("\n")[error.lineno - 1][:200])
+        raise UsageError(f"{path} is not valid TOML: {error}", f"Correct that line: {line}") from error
+    except UnicodeError as error:
+        raise UsageError(f"{path} is not in UTF-8: {error}", "Save it as UTF-8.") from error
+    except RecursionError as error:
+        raise UsageError(f"{path} is nested too deeply", "No setting lies more than three levels down.") from error
+    files.check_format(_convert(int, table.pop("format", 1), f"{path}: format"), 1, str(path))
     return convert(kind, table, str(path))
 
 
@@ -38,11 +49,8 @@ def convert(kind: type[T], value: object, where: str) -> T:
 
 
 def from_flags(kind: type[T], flags: Mapping[str, object]) -> T:
-    """From a command line, where numbers come as text and an absent flag as None."""
+    """From a command line, where an absent flag is None."""
     given = {name: value for name, value in flags.items() if value not in (None, "", [])}
-    for name, value in given.items():
-        if int in typing.get_args(_hints(kind)[name]) and isinstance(value, str) and value.lstrip("-").isdecimal():
-            given[name] = int(value)
     return convert(kind, given, "option")
 
 
@@ -65,6 +73,8 @@ def _convert(kind: Any, value: object, where: str) -> object:
         if origin is Mapping:
             return {key: _convert(arguments[1], item, f"{where}: {key}") for key, item in value.items()}
         return _instance(kind, value, where)
+    if kind is int and isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,18}", value.strip()):
+        return int(value)
     if kind is str and type(value) is int:  # As in `gpus = 1`. A float stays wrong: 3.10 would be read as 3.1.
         return str(value)
     if type(value) is kind or (kind is float and type(value) is int):

@@ -88,7 +88,7 @@ def test_edits_in_a_cached_checkout_stay(torchsmith, home):
     (edited,) = home.glob("sources/v1.5.0-*")
     write(edited, {"pytorch/third_party/outer/outer.h": "// mine\n"})
     assert kept_for(torchsmith("clean", "--free", "all", "--json")) == {f"sources/{edited.name}": "your edits"}
-    assert list((home / "sources").iterdir()) == [edited]
+    assert list(home.glob("sources/*/")) == [edited]
 
 
 def as_user(number, action):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support.repositories import PROJECT, git
+from support.repositories import PROJECT, copy_of_the_project, git
 from support.running import KEPT_HOME, run
 from torchsmith.cli.program import namespace
 from torchsmith.facts import catalog
@@ -20,12 +20,7 @@ from torchsmith.workspace import Workspace
 
 @pytest.fixture
 def clone(tmp_path):
-    ignored = shutil.ignore_patterns(".*", "__pycache__", "dist", "torchsmith.toml")
-    for name in ("scripts", "src", "patches", "requirements"):
-        shutil.copytree(PROJECT / name, tmp_path / "a clone" / name, symlinks=True, ignore=ignored)
-    for name in ("noxfile.py", "tasks.py"):
-        shutil.copy(PROJECT / name, tmp_path / "a clone")
-    return tmp_path / "a clone"
+    return copy_of_the_project(tmp_path / "a clone")
 
 
 def from_conda(*specs):
@@ -91,6 +86,7 @@ def test_every_task_has_an_example(torchsmith, task):
 def test_plan_and_doctor_change_nothing(torchsmith, folder, tmp_path):
     assert torchsmith("plan", "--gpu", "K80", "--driver", "440.82", "--json").ok().json["alternatives"] == [
         "build-cpu-gcc12",
+        "build-cpu-gcc8",
         "build-cuda102-gcc8",
         "build-cuda101-gcc7",
     ]

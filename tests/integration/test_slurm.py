@@ -9,8 +9,7 @@ import pytest
 
 from support import slurm
 from support.repositories import git, write
-from support.running import Site
-from support.slurm import wait_for
+from support.running import Site, wait_for
 
 CPU, CUDA = "build-cpu-gcc12", "build-cuda130-gcc12"
 pytestmark = pytest.mark.skipif(not slurm.IS_INSTALLED, reason="needs the packages slurmctld, slurmd and slurm-client")

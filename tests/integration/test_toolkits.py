@@ -1,17 +1,18 @@
-"""Toolkits before CUDA 12, which do not come from conda-forge."""
+"""Toolkits other than CUDA 13.0: from runfiles, from a distribution, and from conda-forge."""
 
 import hashlib
 import io
 import re
-import subprocess
 import sys
 import tarfile
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
+from support import debian_cuda
 from support.repositories import PROJECT, write
-from support.running import KEPT_HOME, run
+from support.running import KEPT_HOME, Site, run
 from torchsmith import elf, files, parts, pip
 from torchsmith.build.request import curated_plans
 from torchsmith.download import Remote
@@ -27,13 +28,6 @@ from torchsmith.toolchain import conda, cuda_home, environment, provision, pytho
 from torchsmith.versions import key
 from torchsmith.workspace import Workspace
 
-NVCC_11_8 = {
-    "non-free/n/nvidia-cuda-toolkit/nvidia-cuda-toolkit_11.8.89~11.8.0-5~deb12u1_amd64.deb": "d1156026e704fe0368b6295db06224ed00a727966fb13454f34e3f3102db0457",
-    "non-free/n/nvidia-cuda-toolkit/nvidia-cuda-dev_11.8.89~11.8.0-5~deb12u1_amd64.deb": "dc63bf2fb94aaaf903e9bad0c35f631266077d016b34329ec7af456bd7fed5ec",
-    "main/c/cub/libcub-dev_1.17.2-2_all.deb": "4a45bb1201d1cb96606574a3175d7bbed8a18f502e5ec679a0684835b74239a0",
-    "main/libc/libcudacxx/libcu++-dev_1.8.1-2_all.deb": "76b27664a8b8c67b660c23056fe838080a8c6bf8725154805676f12d672b31c0",
-    "main/libt/libthrust/libthrust-dev_1.17.2-2_all.deb": "6dfec6791b9e7de6fa556555c9295ccab79efbf02793f78330c818cd84c260ff",
-}
 TORCH_1_9 = Part(
     "0164673908e6b291ace592d382eba3e258b3bad009b8078cad8f3b9e00d8f23e",
     {"torch/include": "include"},
@@ -43,6 +37,14 @@ PUBLISHED_1_5 = {
     "torch-1.5.0-cp37-cp37m-manylinux1_x86_64.whl": "865d4bec21542647e0822e8b753e05d67eee874974a3937273f710edd99a7516",
     "torchvision-0.6.0-cp37-cp37m-manylinux1_x86_64.whl": "6eb4e0d7dc61030447b98d412162f222a95d848b3b0e484a81282c057af6dd25",
 }
+VERSIONS = """#include <cstdio>
+extern "C" int cublasGetProperty(int, int*), cudnnGetVersion(), cudnnGetCudartVersion();
+int main() {
+  int major, minor;
+  cublasGetProperty(0, &major), cublasGetProperty(1, &minor);
+  std::printf("cuBLAS %d.%d, cuDNN %d for CUDA %d\\n", major, minor, cudnnGetVersion() / 1000, cudnnGetCudartVersion());
+}
+"""
 USES_CUB = """#include <thrust/sort.h>
 #include <ATen/cuda/cub.cuh>
 namespace at { namespace native {
@@ -108,19 +110,13 @@ def test_a_runfile_is_unpacked_without_its_driver(server, tmp_path, capsys, vers
 @pytest.mark.slow
 def test_the_cub_clash_of_1_9_with_debians_nvcc_11_8(tmp_path):
     workspace = Workspace(PROJECT, KEPT_HOME, Settings())
-    kept = KEPT_HOME / "cub-clash"
+    kept = KEPT_HOME / "headers-1.9"
     with files.made_once(kept) as needed:
         if needed:
-            pool = f"{workspace.settings.mirrors.debian_archive()}/pool/"
-            for package in workspace.downloads.fetch_all([Remote(pool + name, sha) for name, sha in NVCC_11_8.items()]):
-                unpack_up_to_the_static_libraries(package, kept)
             parts.place([TORCH_1_9], kept, workspace)
 
-    # The packages expect to lie at the root of the file system.
-    profile = (kept / "etc/nvcc.profile").read_text().replace("/usr/", f"{kept}/usr/")
-    files.write_text(kept / "usr/lib/nvidia-cuda-toolkit/bin/nvcc.profile", profile)
-    found = toolkits.examine(kept / "usr/lib/nvidia-cuda-toolkit")
-    assert (found.version, found.system) == ("11.8", kept / "usr")
+    found = toolkits.examine(debian_cuda.toolkit())
+    assert (found.kind, found.version, found.system) == ("complete", "11.8", found.root.parents[1])
     plan = CudaPlan("11.8", "machine", (), toolkit=found)
     nvcc = cuda_home.provide(plan, "x86_64", replace(workspace, home=tmp_path), Log(tmp_path / "log")).nvcc
     gcc = conda.install(Packages("test", "x86_64", "2.17", ("gxx_impl_linux-64=8", "sysroot_linux-64=2.17")), workspace)
@@ -151,34 +147,82 @@ def test_the_cub_clash_of_1_9_with_debians_nvcc_11_8(tmp_path):
     assert b"at_cuda_detail" in (tmp_path / "uses_cub.o").read_bytes()
 
 
-def unpack_up_to_the_static_libraries(package, destination):
-    """They come last, and are gigabytes that no test needs."""
-    with subprocess.Popen(
-        ["dpkg-deb", "--fsys-tarfile", package], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-    ) as tool:
-        with tarfile.open(fileobj=tool.stdout, mode="r|") as tar:
-            for member in tar:
-                if member.name.endswith("_static.a"):
-                    break
-                tar.extract(member, destination, filter="tar")
-        tool.kill()
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("session", "version"),
+    [("build-cuda118-gcc11", "11.8"), ("build-cuda124-gcc12", "12.4"), ("build-cuda128-gcc12", "12.8")],
+)
+def test_the_miniature_builds_with_each_real_nvcc(tmp_path, github, hostile, session, version):
+    site = Site(tmp_path, github)
+    where = ("--cuda-home", debian_cuda.toolkit()) if version == "11.8" else ()
+    site.build(session, "--profile", "lean", "--arch", "7.0;9.0", *where, **hostile).ok()
+    manifest = site.manifest(session)
+    assert (manifest["toolchain"]["cuda"], manifest["verification"]["passed"]) == (version, 2)
+    assert f"libcublas.so.{version[:2]}" in manifest["cuda_libraries"] and manifest["architectures"] == ["7.0", "9.0"]
+    site.remove_builds()
+
+
+def runfile_with_the_libraries_of_10_2(workspace, served):
+    """NVIDIA's own libraries, as conda-forge passes them on. No nvcc 10.2 and none of its headers are to be had."""
+    source = conda.install(Packages("test", "x86_64", "2.17", ("cudatoolkit=10.2",)), workspace) / "lib"
+    contents = {name: data for name, data in toolkit_files("10.2").items() if not name.startswith("lib64/")}
+    for name in (*toolkits.LIBRARIES, "libcublasLt.so"):
+        contents |= {f"lib64/{path.name}": path for path in source.glob(f"{name}*")}
+    with served.open("wb") as file:
+        file.write(b'mkdir "$4" && tail -n +3 "$0" | tar -xf - -C "$4"\nexit\n')
+        with tarfile.open(fileobj=file, mode="w|", bufsize=1 << 20) as tar:
+            for name, data in components(contents).items():
+                if isinstance(data, Path):
+                    tar.add(data, name)
+                else:
+                    info = tarfile.TarInfo(name)
+                    info.size, info.mode = len(data), 0o755
+                    tar.addfile(info, io.BytesIO(data))
+    return Remote(f"https://nvidia.invalid/compute/cuda/{served.name}", files.sha256(served))
+
+
+@pytest.fixture
+def toolchain_of_1_5(tmp_path, server):
+    workspace = Workspace(PROJECT, KEPT_HOME, Settings(mirrors=Mirrors(nvidia=server.url)))
+    plan = next(plan for plan in curated_plans() if plan.session == "build-cuda102-gcc8")
+    assert plan.cuda.provider == "runfile"
+    stand_in = runfile_with_the_libraries_of_10_2(workspace, server.root / plan.cuda.runfile.name)
+    plan = replace(plan, cuda=replace(plan.cuda, runfile=stand_in))
+    toolchain = provision.provide(plan, tmp_path, workspace, Log(tmp_path / "log"))
+    yield plan, toolchain
+    files.remove(toolchain.cuda.path)
+    files.remove(workspace.downloads.path(stand_in.name, stand_in.sha256).parent)
 
 
 @pytest.mark.slow
-def test_the_toolchain_of_1_5_and_the_suite_on_its_published_wheels(tmp_path):
-    workspace, log = Workspace(PROJECT, KEPT_HOME, Settings()), Log(tmp_path / "log")
-    plan = next(plan for plan in curated_plans() if plan.session == "build-cuda102-gcc8")
-    toolchain = provision.provide(
-        replace(plan, cuda=replace(plan.cuda, toolkit=toolkits.Toolkit(tmp_path, "complete"))), tmp_path, workspace, log
+def test_the_toolchain_of_1_5_and_the_suite_on_its_published_wheels(tmp_path, toolchain_of_1_5):
+    (plan, toolchain), workspace, log = (
+        toolchain_of_1_5,
+        Workspace(PROJECT, KEPT_HOME, Settings()),
+        Log(tmp_path / "log"),
     )
-    assert toolchain.cuda.cudnn.version.startswith("7.")
-    assert not [*toolchain.cuda.extras.rglob("libcudart*"), *toolchain.prefix.rglob("libcudart*")]
+    for name in ("libcudart.so*", "libcublas.so*"):
+        copies = {
+            path.resolve()
+            for root in (toolchain.cuda.path, toolchain.cuda.extras, toolchain.prefix)
+            for path in root.rglob(name)
+        }
+        assert [path.parent for path in copies] == [toolchain.cuda.path / "lib64"]
 
     env = environment.inherited() | environment.compilers(plan, toolchain)
+    write(tmp_path, {"versions.cpp": VERSIONS})
     probe = f"$CXX $CXXFLAGS -fopenmp -I{toolchain.prefix}/include/python3.7m {PROJECT}/src/torchsmith/build/probes/host.cpp"
-    log.run(["sh", "-ec", f"{probe} -o host $LDFLAGS -lopenblas -lpng -ljpeg; ./host"], env=env, cwd=tmp_path)
+    blas = " ".join(environment.blas_libraries(plan))
+    log.run(["sh", "-ec", f"{probe} -o host $LDFLAGS {blas} -lpng -ljpeg; ./host"], env=env, cwd=tmp_path)
+    log.run(
+        ["sh", "-ec", "$CXX $CXXFLAGS versions.cpp -o versions $LDFLAGS -lcudart -lcublas -lcudnn"],
+        env=env,
+        cwd=tmp_path,
+    )
+    assert run([tmp_path / "versions"]).ok().out == "cuBLAS 10.2, cuDNN 7 for CUDA 10020\n"
     assert run([toolchain.cxx, "-dumpversion"]).out.startswith("8.")
-    assert key(elf.newest_version([elf.linkage(tmp_path / "host")], "GLIBC")) <= (2, 17)
+    assert run([toolchain.python, "--version"]).out.startswith("Python 3.7.")
+    assert key(elf.newest_version([elf.linkage(tmp_path / name) for name in ("host", "versions")], "GLIBC")) <= (2, 17)
 
     wheels = [pip.fetch_wheel(workspace.downloads, name, sha256) for name, sha256 in PUBLISHED_1_5.items()]
     python.install_offline(toolchain.python, ["--no-deps", *wheels], env, log)

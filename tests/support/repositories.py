@@ -94,3 +94,12 @@ def git_settings(path, github):
     """A user's git settings: no identity, and GitHub replaced."""
     path.write_text(f'[url "{github}/"]\n\tinsteadOf = https://github.com/\n\tinsteadOf = https://gitlab.com/\n')
     return {"GIT_CONFIG_GLOBAL": str(path), "GIT_CONFIG_SYSTEM": os.devnull}
+
+
+def copy_of_the_project(folder):
+    """As a fresh clone would be, with any changes that are not yet committed."""
+    for name in git(PROJECT, "ls-files", "--cached", "--others", "--exclude-standard").splitlines():
+        if (PROJECT / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(PROJECT / name, folder / name, follow_symlinks=False)
+    return folder

@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,6 +33,14 @@ class Outcome:
     def ok(self):
         assert self.code == 0, self.err + self.out
         return self
+
+
+def wait_for(condition, seconds=600):
+    deadline = time.monotonic() + seconds
+    while not (answer := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.3)
+    return answer
 
 
 def in_process(*arguments):
@@ -74,7 +83,7 @@ class Site:
         self.folder = folder
         self.env = {"TORCHSMITH_HOME": str(KEPT_HOME), **git_settings(folder / "gitconfig", github)}
         (folder / "torchsmith.toml").write_text(f"[verify]\nsuite = '{MINIATURE / 'suite'}'\n")
-        shutil.copytree(MINIATURE / "cuda13", folder / "patches" / "cuda13")
+        shutil.copytree(MINIATURE / "cuda13", folder / "patches" / "cuda13", dirs_exist_ok=True)
         if tag:
             self.run("sync", "--tag", tag).ok()
 

@@ -7,9 +7,10 @@ import shutil
 import socket
 import subprocess
 import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
+
+from support.running import wait_for
 
 PATH = f"{os.environ['PATH']}:/usr/sbin"
 IS_INSTALLED = all(shutil.which(name, path=PATH) for name in ("slurmctld", "slurmd", "munged", "sbatch"))
@@ -44,14 +45,6 @@ NodeName=localhost NodeAddr=127.0.0.1 CPUs=8 RealMemory=64000 Gres=gpu:1
 PartitionName=cpu Nodes=localhost Default=YES
 PartitionName=gpu Nodes=localhost
 """
-
-
-def wait_for(condition, seconds=600):
-    deadline = time.monotonic() + seconds
-    while not (answer := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.3)
-    return answer
 
 
 @dataclass

@@ -79,3 +79,8 @@ def test_an_oversized_archive_is_refused(tmp_path, monkeypatch):
         archive.writestr("zeros", bytes(5000))
     with pytest.raises(UsageError, match="holds over"):
         archives.unpack(tmp_path / "a.zip", tmp_path / "into")
+
+
+def test_a_bottomless_archive_is_refused(tmp_path):
+    with pytest.raises(UsageError, match="nested over 100"):
+        archives.unpack(tar_of(tmp_path / "a.tar", ("a/" * 1500 + "file", None)), tmp_path / "into")

@@ -79,8 +79,13 @@ def test_bad_flags_say_the_way_out(arguments, message):
 
 @pytest.mark.parametrize(
     "content",
-    [SETTINGS.encode(), codecs.BOM_UTF8 + SETTINGS.encode(), SETTINGS.replace("\n", "\r\n").encode("utf-16")],
-    ids=["plain", "bom", "windows"],
+    [
+        SETTINGS.encode(),
+        codecs.BOM_UTF8 + SETTINGS.encode(),
+        SETTINGS.replace("\n", "\r\n").encode("utf-16"),
+        SETTINGS.replace("= 1", '= "1"').replace("= 4", '= "4"').encode(),
+    ],
+    ids=["plain", "bom", "windows", "quoted-numbers"],
 )
 def test_settings_in_any_encoding(tmp_path, content):
     (tmp_path / "torchsmith.toml").write_bytes(content)
@@ -92,7 +97,8 @@ def test_settings_in_any_encoding(tmp_path, content):
 @pytest.mark.parametrize(
     ("text", "message"),
     [("[defaults]\njbos = 4", "Did you mean jobs"), ("[mirors]", "Did you mean mirrors"), ("format = 2", "Update torchsmith"),
-     ("[defaults]\npython = 3.10", "text in quotes"), ("[defaults", "line 1|end of document"), ("defaults = 1", "a table")],
+     ("[defaults]\npython = 3.10", "text in quotes"), ("[defaults", "line 1|end of document"), ("defaults = 1", "a table"), ("[defaults]\njobs\xa0= 4", r"jobs\xa0= 4"),
+     pytest.param("a = " + "[" * 9000, "nested too deeply", id="deep"), pytest.param("#" * 2_000_000, "1 MiB", id="large")],
 )  # fmt: skip
 def test_bad_settings_name_the_cause(tmp_path, text, message):
     (tmp_path / "torchsmith.toml").write_text(text)

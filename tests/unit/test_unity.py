@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchsmith.unity.groups import culprits, format_groups, pack, parse_groups, split
+from torchsmith.unity.groups import culprits, format_groups, pack, parse_groups, split, take_out
 from torchsmith.unity.scan import scan
 
 
@@ -72,3 +72,8 @@ def test_a_header_without_a_guard_parts_all_its_readers_at_once():
     again = "In file included from ../{}:2:\nh.h:1: error: redefinition of 'x'\nIn file included from ../a.cpp:1:\nh.h:1: note: here\n"
     output = again.format("b.cpp") + "../c.cpp:9: error: only a consequence\n" + again.format("d.cpp")
     assert split(group, culprits(group, output)) == [("a.cpp",), ("b.cpp", "c.cpp"), ("d.cpp", "e.cpp")]
+
+
+def test_an_edited_file_leaves_its_group():
+    assert take_out(("a.cpp", "b.cpp", "c.cpp"), ["b.cpp", "other.h"]) == [("a.cpp", "c.cpp"), ("b.cpp",)]
+    assert take_out(("b.cpp",), ["b.cpp"]) == [("b.cpp",)]

@@ -10,11 +10,12 @@ from torchsmith.build.job import Job
 from torchsmith.errors import CommandError
 from torchsmith.facts import catalog
 from torchsmith.unity.costs import Costs
-from torchsmith.unity.groups import Group, culprits, cut_before, format_groups, parse_groups, split
+from torchsmith.unity.groups import Group, culprits, cut_before, format_groups, parse_groups, split, take_out
 from torchsmith.unity.ninja import NinjaFile
 
 OUT_OF_MEMORY = re.compile(r"Killed signal|: Killed|signal 9|memory exhausted|[Oo]ut of memory|^Killed$", re.M)
 _LEARNT = "unity.txt"
+_FEW_EDITS = 20
 
 
 def open_ninja(job: Job, tree: Path) -> NinjaFile:
@@ -32,6 +33,8 @@ def groups_for(job: Job, ninja: NinjaFile) -> list[Group]:
     reports = list(job.work.kept.glob(cuts_name("*")))
     starts = {part[0] for report in reports for part in parse_groups(report.read_text())}
     groups = [part for group in groups for part in cut_before(group, starts)]
+    if len(job.mirrored.edited) <= _FEW_EDITS:  # A file that is being worked on is soon compiled again.
+        groups = [part for group in groups for part in take_out(group, job.mirrored.edited)]
     files.write_text(job.work.kept / _LEARNT, format_groups(groups))
     for report in reports:
         report.unlink()
@@ -89,8 +92,9 @@ def _compiles_alone(job: Job, ninja: NinjaFile, file: str) -> bool:
     lookup: list[str | Path] = ["ninja", "-f", ninja.separate, "-t", "commands", "-s", ninja.output_of(file)]
     command = process.capture(lookup, env=job.env, cwd=ninja.folder).strip()
     checking = re.sub(r" -MD -MT \S+ -MF \S+", "", command).replace(f" -o {ninja.output_of(file)}", " -o /dev/null")
+    checking += "" if file.endswith(".cu") else " -fsyntax-only"
     try:
-        process.capture(["sh", "-c", f"{checking} -O0"], env=job.env | {"CCACHE_DISABLE": "1"}, cwd=ninja.folder)
+        process.capture(["sh", "-c", checking], env=job.env | {"CCACHE_DISABLE": "1"}, cwd=ninja.folder)
     except CommandError:
         return False
     return True

@@ -98,6 +98,7 @@ class Mirrored:
     fingerprints: dict[str, str]
     record: dict[str, object]
     patches: list[dict[str, object]]
+    edited: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -129,7 +130,7 @@ class Job:
         cuda = self.toolchain.cuda
         tools = [self.toolchain.cxx, *([cuda.nvcc] if cuda else [])]
         settings = {name: value for name, value in self.variables.items() if name != "PYTORCH_BUILD_VERSION"}
-        return settings, [tool.stat().st_size for tool in tools], self.plan.host_compiler, cuda, self.toolchain.wheels
+        return settings, list(map(files.sha256, tools)), self.plan.host_compiler, cuda, self.toolchain.wheels
 
     @property
     def results(self) -> Results:

@@ -1,7 +1,6 @@
 """One session, from its name to verified wheels."""
 
 import os
-import re
 import shlex
 import time
 from collections.abc import Callable
@@ -18,7 +17,7 @@ from torchsmith.options import STEPS, Step
 from torchsmith.plan import alternatives
 from torchsmith.plan.model import Plan, Request
 from torchsmith.plan.planner import make_plan
-from torchsmith.toolchain import provision
+from torchsmith.toolchain import environment, provision
 from torchsmith.wheels import verify
 from torchsmith.wheels.manifest import Results
 
@@ -93,7 +92,7 @@ def workable_plan(order: Order, request: Request, host: Host) -> Plan:
     folders = [order.workspace.home, WorkFolder.of(plan, order.workspace).path.parent]
     folders += [plan.cuda.toolkit.root] if plan.cuda and plan.cuda.toolkit else []
     for folder in folders:
-        if odd := re.search(r"[^\w/.+@~-]", str(folder)):
+        if odd := environment.ODD_IN_A_PATH.search(str(folder)):
             raise RefusedError(
                 f"PyTorch's build cannot take the {odd[0]!r} in {folder}",
                 "Move TORCHSMITH_HOME, --scratch or the toolkit to a plainer path. The checkout may lie anywhere.",

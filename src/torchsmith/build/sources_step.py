@@ -6,7 +6,7 @@ from torchsmith.build.request import Order
 from torchsmith.errors import RefusedError
 from torchsmith.facts import catalog
 from torchsmith.plan.model import Plan
-from torchsmith.sources import mirror, overlay, patching, sync
+from torchsmith.sources import mirror, overlay, patching, rescue, sync
 from torchsmith.sources.checkout import Tree
 from torchsmith.sources.sync import SyncRequest
 
@@ -43,9 +43,8 @@ def copy_trees(order: Order, plan: Plan, work: WorkFolder) -> Mirrored:
     }
     names = ", ".join(str(patch["name"]) for patch in patches) or "none"
     console.say(f"  PyTorch {plan.version}, torchvision {plan.vision_version}; patches: {names}")
-    return Mirrored(
-        fingerprints, {"pytorch": _describe(checkout.pytorch), "vision": _describe(checkout.vision)}, patches
-    )
+    record: dict[str, object] = {"pytorch": _describe(checkout.pytorch), "vision": _describe(checkout.vision)}
+    return Mirrored(fingerprints, record, patches, rescue.changed_files(checkout.pytorch))
 
 
 def _describe(tree: Tree) -> dict[str, object]:

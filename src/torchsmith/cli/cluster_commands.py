@@ -10,7 +10,6 @@ from torchsmith.cluster import bundle as bundling
 from torchsmith.cluster import clean as cleaning
 from torchsmith.cluster import shard_worker, shards
 from torchsmith.cluster import submit as submitting
-from torchsmith.errors import UsageError
 from torchsmith.options import Options
 from torchsmith.settings import Slurm
 from torchsmith.toolchain.provision import ensure_git
@@ -27,18 +26,14 @@ def submit(workspace: Workspace, session: str, flags: Options, resources: Mappin
 
 
 def shard_plan(workspace: Workspace, session: str, flags: Options, count: str, file: str) -> None:
-    shards.prepare(Order.place(session, flags, workspace), _number(count, "--shards"), Path(file).absolute())
+    shards.prepare(
+        Order.place(session, flags, workspace), tables.convert(int, count, "--shards"), Path(file).absolute()
+    )
 
 
 def shard_run(workspace: Workspace, file: str, number: str, jobs: str | None) -> None:
     own_jobs = tables.from_flags(Options, {"jobs": jobs}).jobs
-    shard_worker.run(Path(file).absolute(), _number(number, "--number"), own_jobs, workspace)
-
-
-def _number(text: str, flag: str) -> int:
-    if not text.strip().isdecimal():
-        raise UsageError(f"{flag} must be a whole number, not {text!r}")
-    return int(text)
+    shard_worker.run(Path(file).absolute(), tables.convert(int, number, "--number"), own_jobs, workspace)
 
 
 def clean(workspace: Workspace, picks: Sequence[str], scratch: str | None, as_json: bool) -> None:

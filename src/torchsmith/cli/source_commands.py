@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from torchsmith import console
+from torchsmith import console, usage
 from torchsmith.errors import UsageError
 from torchsmith.facts import patchsets
 from torchsmith.sources import export, patching
@@ -19,7 +19,7 @@ def _checkout(workspace: Workspace) -> Checkout:
 
 def sync(workspace: Workspace, tag: str | None, location: str | None, vision_location: str | None, force: bool) -> None:
     checkout = _checkout(workspace)
-    with checkout.locked():
+    with usage.running(workspace.home), checkout.locked():
         syncing.sync(checkout, syncing.SyncRequest(tag, location, vision_location, force), workspace)
         for tree in (checkout.pytorch, checkout.vision):
             patches = "".join(f" + {patch.name}" for patch in tree.applied())
@@ -32,7 +32,7 @@ def patch(workspace: Workspace, name: str, local_copy: str | None) -> None:
     if source and not source.exists():
         raise UsageError(f"--from {local_copy} does not exist")
     checkout = _checkout(workspace)
-    with checkout.locked():
+    with usage.running(workspace.home), checkout.locked():
         changed = patching.apply(checkout, patch_set, workspace.downloads, source)
     console.result(f"{patch_set.name} is {'now' if changed else 'already'} applied")
 

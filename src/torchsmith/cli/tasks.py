@@ -215,3 +215,14 @@ def install(
         context,
         lambda workspace: build_commands.install(workspace, folder, required(python, "--python"), homes, verbose),
     )
+
+
+@task({})
+def completion(context: Context) -> None:
+    """Print the script that makes bash or zsh complete tasks, flags, sessions and patch sets.
+
+    Example: eval "$(invoke completion)"
+    """
+    from torchsmith.cli import completion as completing
+
+    run_in(context, lambda workspace: print(completing.script(workspace.root)))

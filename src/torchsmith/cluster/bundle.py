@@ -8,14 +8,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from torchsmith import __version__, console, files, seed, settings, usage
+from torchsmith import __version__, console, files, seed, settings
 from torchsmith.build import runner, supplies
 from torchsmith.build.job import Job
 from torchsmith.build.request import Order
 from torchsmith.cluster.packing import Packer
 from torchsmith.errors import UsageError
 from torchsmith.facts import patchsets
-from torchsmith.options import Options
 from torchsmith.pip import PIP
 from torchsmith.plan import session as sessions
 from torchsmith.plan.model import Packages
@@ -34,8 +33,7 @@ def pack(order: Order, output: Path) -> None:
     # The machine that builds may have no toolkit, unless --cuda-home says where it is.
     carried = replace(order.options, fetch_cuda=not order.options.cuda_home and order.session.cuda is not None)
     here = replace(order, options=replace(carried, until="toolchain", scratch=None))
-    with usage.running(order.workspace.home):
-        runner.run_session(here, lambda job: _write(job, here, output))
+    runner.run_session(here, lambda job: _write(job, here, output))
 
 
 def _write(job: Job, order: Order, output: Path) -> None:
@@ -50,7 +48,6 @@ def _write(job: Job, order: Order, output: Path) -> None:
     ):
         for name, path in {"src/torchsmith": PACKAGE, **{name: SHIPPED / name for name in _TOOL}}.items():
             packer.add_tree(name, path, skip=re.compile(r"(^|/)__pycache__(/|$)|^bundled(/|$)"))
-        packer.add_link("scripts/invoke", "nox")
         packer.add_tree(f"{seed.FOLDER}/python", tool_python, skip=_NOT_FOR_RUNNING)
         packer.add_tree(f"{seed.FOLDER}/tool", _tool_wheels(job, tool_python))
         _add_patch_sets(packer, order)
@@ -108,9 +105,8 @@ def _add_patch_sets(packer: Packer, order: Order) -> None:
 
 def _settings(order: Order) -> str:
     """The options that decide what is built. Mirrors stay behind, since their addresses may hold passwords."""
-    for_this_machine = dict.fromkeys(("tag", "jobs", "until", "scratch")) | dict.fromkeys(("offline", "verbose"), False)
     patches = tuple(item.name for item in order.request().wanted_sets)
-    options: Options = replace(order.options, patch=patches, **for_this_machine)  # type: ignore[arg-type]
+    options = replace(order.options, patch=patches, tag=None, jobs=None, until=None, offline=False, verbose=False)
     base = sessions.name_for(order.session.cuda, order.session.gcc)
     tables: dict[str, Mapping[str, object]] = {"": {"format": 1}, "defaults": options.given()}
     if order.session.name != base:

@@ -4,7 +4,7 @@ import os
 import socket
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torchsmith import files, usage
@@ -17,9 +17,10 @@ from torchsmith.workspace import Workspace
 
 # Listed folder by folder, and as a whole. The launcher's Python and the locks are never taken.
 _ITEMISED = ("builds", "sources", "toolchains", "wheels")
-_WHOLE = ("ccache", "downloads", "packages", "repodata", "logs", "tmp")
-_OWN = ("builds", "sources", "packages", "repodata", "logs")
+_WHOLE = ("ccache", "downloads", "packages", "repodata", "logs", "tmp", "bench")
+_OWN = ("builds", "sources", "packages", "repodata", "logs", "bench")
 _DOOMED = ".removing-"
+_RUNNING = "a running command"
 
 
 @dataclass(frozen=True)
@@ -47,15 +48,21 @@ def free(workspace: Workspace, picks: Sequence[str], scratch: str | None) -> lis
         for pick in sorted(wanted - set(known)):
             raise UsageError(f"the cache holds no {pick!r}", nearest(pick, known))
         picked = _sized([row for row in reasons if wanted & {"all", row[0], row[0].partition("/")[0]}])
-        # Moved aside first, so that no build waits for the removal, or ever meets half a folder.
-        for item in picked:
-            if not item.kept_for:
-                item.path.replace(item.path.with_name(f"{_DOOMED}{os.urandom(4).hex()}"))
+        picked = [item if item.kept_for else _move_aside(item) for item in picked]
     for folder in {workspace.home, workspace.own("builds").parent, *_itemised_folders(workspace, scratch)}:
         for doomed in folder.glob(f"{_DOOMED}*"):
             with suppress(FileNotFoundError):  # Another clean is at it.
                 files.remove(doomed)
     return picked
+
+
+def _move_aside(item: Item) -> Item:
+    """So that no build waits for the removal, or ever meets half a folder."""
+    # A session that passed the gate earlier may have reached its tree by now.
+    with files.locked_if_free(item.path) as is_free:
+        if is_free:
+            item.path.replace(item.path.with_name(f"{_DOOMED}{os.urandom(4).hex()}"))
+    return item if is_free else replace(item, kept_for=_RUNNING)
 
 
 def _folder(workspace: Workspace, kind: str) -> Path:
@@ -82,7 +89,7 @@ def _reasons(workspace: Workspace, scratch: str | None) -> list[tuple[str, Path,
         # A session holds its tree, but a shard reads one without holding it.
         is_held_in_use = name.startswith("builds/") and not (path / shards.MARK).exists()
         if files.is_locked(path) if is_held_in_use else busy:
-            return "a running command"
+            return _RUNNING
         if by := next((by for other, by in claimed.items() if _overlap(path, other)), None):
             return by
         if workspace.root.is_relative_to(path):
@@ -106,8 +113,8 @@ def _holds(claim: usage.Claim) -> bool:
         os.lstat(claim.witness)
     except FileNotFoundError:
         return claim.host != socket.gethostname()
-    except OSError:
-        return True
+    except OSError:  # As in another user's home.
+        pass
     return True
 
 

@@ -78,10 +78,10 @@ def _reports(submission: _Submission, folder: Path) -> Iterator[Report]:
 def _state(name: str, folder: Path, known: tuple[str, str] | None, *, has_slurm: bool) -> tuple[str, str]:
     """Slurm soon forgets a job, and not every cluster keeps accounts, so each script leaves its exit code."""
     state, reason = known or ("", "")
-    if code := read(folder / f"{name}.exit").strip():
-        return ("done", "") if code == "0" else ("failed", f"exit {code}")
     if state and not slurm.has_ended(state):
         return ("waiting", reason) if state == "PENDING" else ("running", "")
+    if code := read(folder / f"{name}.exit").strip():
+        return ("done", "") if code == "0" else ("failed", f"exit {code}")
     if not has_slurm:
         return "unknown", "Slurm does not answer here"
     if not (folder / f"{name}.out").exists():

@@ -41,7 +41,9 @@ class Packer:
     def add_file(self, name: str, path: Path) -> str:
         """Returns its sha256, or "" for a link or a folder."""
         if path.is_symlink():
-            self.add_link(name, os.readlink(path))
+            link = self._info(name)
+            link.type, link.linkname = tarfile.SYMTYPE, os.readlink(path)
+            self._tar.addfile(link)
             return ""
         found = path.stat()
         info = self._info(name, found.st_mtime)
@@ -64,12 +66,6 @@ class Packer:
         info.size = len(data)
         self._tar.addfile(info, io.BytesIO(data))
         self._sums[name] = hashlib.sha256(data).hexdigest()
-
-    def add_link(self, name: str, target: str) -> None:
-        info = self._info(name)
-        info.type, info.linkname = tarfile.SYMTYPE, target
-        self._tar.addfile(info)
-        self._sums.pop(name, None)
 
     def _info(self, name: str, changed: float | None = None) -> tarfile.TarInfo:
         if ".." in Path(name).parts:

@@ -106,7 +106,7 @@ def _seconds(report: Path) -> float:
 
 def _ninja_script(steps: Sequence[Step], scratch: str) -> str:
     """The same commands with their outputs moved, which ccache does not hash."""
-    if re.search(r"[^\w/.+@~-]", scratch):
+    if environment.ODD_IN_A_PATH.search(scratch):
         raise RefusedError(f"a compiler's command line cannot take {scratch}", "Set TMPDIR to a plainer path.")
     lines = [f"builddir = {scratch}", "rule compile", "  command = $line && times > $out && rm $object"]
     lines.append("  description = $name")

@@ -29,7 +29,7 @@ if [ -n "${{out_of_time-}}" ]; then
         echo "The time limit is near: requeueing."
         # Slurm ends this script once it has the job back in its queue.
         job=${{SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}}${{SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}}
-        scontrol requeue "$job" && sleep 600
+        scontrol requeue "$job" && {{ sleep 600; exit 1; }}
     fi
     [ "$code" -eq 0 ] || echo "error: the job ran out of time, and was not requeued. Submit it again to go on."
 fi

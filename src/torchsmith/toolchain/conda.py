@@ -3,13 +3,14 @@
 import fnmatch
 import hashlib
 import json
+import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from torchsmith import console, files, parts, process
-from torchsmith.download import Remote
+from torchsmith.download import Remote, split_credentials
 from torchsmith.errors import CommandError, StepError
 from torchsmith.plan.model import Packages
 from torchsmith.plan.planner import CONDA_PLATFORMS
@@ -45,10 +46,13 @@ def locked(lock_file: Path) -> dict[str, str]:
 
 
 def solve(packages: Packages, destination: Path, workspace: Workspace) -> None:
+    # rattler would write a password in the URL into its cache, and a command line is there for all to read.
+    source, authorization = split_credentials(_channel(workspace))
     try:
         records = _rattler(
             "solve",
-            source=_channel(workspace),
+            {"TORCHSMITH_AUTHORIZATION": authorization},
+            source=source,
             specs=packages.specs,
             platforms=[CONDA_PLATFORMS[packages.machine], "noarch"],
             glibc=packages.glibc,
@@ -103,6 +107,7 @@ def _channel(workspace: Workspace) -> str:
     return channel if "://" in channel else str(_rattler("channel", name=channel))
 
 
-def _rattler(verb: str, **arguments: object) -> Any:
+def _rattler(verb: str, variables: Mapping[str, str] = {}, **arguments: object) -> Any:
     worker = Path(__file__).with_name("rattler_worker.py")
-    return json.loads(process.capture([sys.executable, worker, json.dumps([verb, arguments], default=str)]))
+    job = json.dumps([verb, arguments], default=str)
+    return json.loads(process.capture([sys.executable, worker, job], env={**os.environ, **variables}))

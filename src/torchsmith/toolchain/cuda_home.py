@@ -93,6 +93,8 @@ def _gather(toolkit: toolkits.Toolkit, system: Path, workspace: Workspace) -> Pa
     for name, folders in {**own, "bin": [toolkit.root / "bin"]}.items():
         links |= {f"{name}/{path.name}": path for folder in folders for path in folder.iterdir()}
     links |= {name: toolkit.root / name for name in ("nvvm", "libdevice", "extras") if (toolkit.root / name).exists()}
+    if "libdevice" in links and "nvvm" not in links:  # CMake knows it by NVIDIA's own name alone.
+        links["nvvm/libdevice"] = links.pop("libdevice")
     # Debian keeps a gcc and g++ of its choosing here; the session has its own.
     links = {name: path for name, path in links.items() if name not in ("bin/gcc", "bin/g++")}
     profile = links.pop("bin/nvcc.profile").read_text()

@@ -14,6 +14,8 @@ _ALLOWED = re.compile(
     r"(?i:(https?|ftp|all|no)_proxy)|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|GIT_SSL_CAINFO"
 )
 SYSTEM_PATH = "/usr/bin:/bin"
+# PyTorch's build puts paths into flags and scripts without quoting them.
+ODD_IN_A_PATH = re.compile(r"[^\w/.+@~-]")
 _FLAGS = ("CFLAGS", "CXXFLAGS", "LDFLAGS")
 
 

@@ -24,7 +24,9 @@ async def solve(source: str, specs: list[str], platforms: Any, glibc: str, cache
         rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
         for name, version in {"__glibc": glibc, "__linux": "3.10", "__unix": "0"}.items()
     ]
-    gateway = rattler.Gateway(cache_dir=Path(cache))
+    authorization = os.environ.get("TORCHSMITH_AUTHORIZATION")
+    client = rattler.Client(headers={"Authorization": authorization}) if authorization else None
+    gateway = rattler.Gateway(cache_dir=Path(cache), client=client)
     records = await rattler.solve([source], specs, gateway, platforms, virtual_packages=virtual)
     return [(item.name.normalized, f"{item.subdir}/{item.file_name}", (item.sha256 or b"").hex()) for item in records]
 

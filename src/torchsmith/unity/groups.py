@@ -89,6 +89,11 @@ def cut_before(group: Group, starts: Container[str]) -> list[Group]:
     return [group[start:end] for start, end in zip([0, *cuts], [*cuts, len(group)], strict=True)]
 
 
+def take_out(group: Group, lone: Container[str]) -> list[Group]:
+    rest = tuple(file for file in group if file not in lone)
+    return [*([rest] if rest else []), *((file,) for file in group if file in lone)]
+
+
 def parse_groups(text: str) -> list[Group]:
     lines = "\n".join(line.strip() for line in text.splitlines() if not line.startswith("#"))
     return [tuple(block.split()) for block in lines.split("\n\n") if block.strip()]

@@ -1,0 +1,191 @@
+"""`scripts/bench CASE... --session NAME [-- OPTIONS]`: measures a session against upstream's own build.
+
+Each case has a build tree of its own under --folder. A case that is interrupted goes on, and its times add up.
+"""
+
+import argparse
+import os
+import re
+import resource
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(ROOT / "src"))
+
+from torchsmith import console, files, options, process  # noqa: E402
+from torchsmith.build import runner  # noqa: E402
+from torchsmith.build.job import Job  # noqa: E402
+from torchsmith.build.request import Order  # noqa: E402
+from torchsmith.cli.failures import exit_code_of  # noqa: E402
+from torchsmith.errors import UsageError  # noqa: E402
+from torchsmith.host.resources import read  # noqa: E402
+from torchsmith.plan import session as sessions  # noqa: E402
+from torchsmith.workspace import Workspace  # noqa: E402
+
+Figures = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Bench:
+    order: Order
+    arguments: list[str]
+    folder: Path
+    edited: str
+
+    def order_for(self, tree: str, cache: str, until: options.Step) -> Order:
+        own = options.Options(scratch=str(self.folder / tree), until=until, set=(f"CCACHE_DIR={self.folder / cache}",))
+        return replace(self.order, options=own.over(self.order.options))
+
+    def build(self, order: Order) -> Figures:
+        """From configuring to the torch wheel, which is what the baseline does."""
+        figures: Figures = {}
+
+        def note(job: Job) -> None:
+            figures.update(seconds=job.work.steps["torch"]["seconds"], cpp_seconds=_cpp_seconds(job))
+
+        runner.run_session(order, note)
+        return figures
+
+    def baseline(self) -> Figures:
+        figures: Figures = {}
+
+        def upstream(job: Job) -> None:
+            env = {name: value for name, value in job.env.items() if not name.endswith("_COMPILER_LAUNCHER")}
+            env |= {"LDFLAGS": env["LDFLAGS"].replace("-fuse-ld=mold", ""), "CCACHE_DISABLE": "1"}
+            command = (job.toolchain.python, "setup.py", "bdist_wheel", "--dist-dir", self.folder / "baseline-wheel")
+            tree, log = job.work.path / "pytorch", job.work.log("baseline")
+            job.work.once("baseline", job.build_inputs, lambda: log.run(command, env=env, cwd=tree))
+            figures["seconds"] = job.work.steps["baseline"]["seconds"]
+
+        runner.run_session(self.order_for("baseline", "unused-cache", "toolchain"), upstream)
+        return figures
+
+    def cold(self) -> Figures:
+        return self.build(self.order_for("cold", "cache", "torch"))
+
+    def warm(self) -> Figures:
+        self.cold()
+        return self.build(self.order_for("warm", "cache", "torch"))
+
+    def after_cpu(self) -> Figures:
+        if self.order.session.cuda is None:
+            raise UsageError("after-cpu is for a CUDA session")
+        cpu = sessions.standard(sessions.name_for(None, self.order.session.gcc), options.Options())
+        self.build(replace(self.order_for("cpu-first", "cpu-cache", "torch"), session=cpu))
+        return self.build(self.order_for("after-cpu", "cpu-cache", "torch"))
+
+    def edit(self) -> Figures:
+        """A line is added by a patch, so that pytorch/ stays as it is. The patch's text is new each time."""
+        order = self.order_for("cold", "cache", "torch")
+        runner.run_session(order)
+        lines = (order.checkout.pytorch.path / self.edited).read_text().splitlines()[:3]
+        line = f"extern const long torchsmith_bench = {time.time_ns()};"
+        head = f"--- a/{self.edited}\n+++ b/{self.edited}\n@@ -1,{len(lines)} +1,{len(lines) + 1} @@\n+{line}\n"
+        files.write_text(self.folder / "edit.patch", head + "".join(f" {text}\n" for text in lines))
+        patched = replace(order, options=options.Options(patch=(str(self.folder / "edit.patch"),)).over(order.options))
+        return _timed(lambda: runner.run_session(patched))
+
+    def unchanged(self) -> Figures:
+        command: list[str | Path] = [sys.executable, "-m", "torchsmith", "build", "--session", self.order.session.name]
+        env = {**os.environ, "PYTHONPATH": str(ROOT / "src")}
+        process.capture([*command, *self.arguments], env=env)
+        return _timed(lambda: process.capture([*command, *self.arguments], env=env))
+
+    def listing(self) -> Figures:
+        return _timed(lambda: process.capture([sys.executable, "-m", "nox", "--list"], cwd=ROOT))
+
+
+CASES: dict[str, Callable[[Bench], Figures]] = {
+    "baseline": Bench.baseline,
+    "cold": Bench.cold,
+    "warm": Bench.warm,
+    "after-cpu": Bench.after_cpu,
+    "edit": Bench.edit,
+    "unchanged": Bench.unchanged,
+    "list": Bench.listing,
+}
+
+
+def _timed(action: Callable[[], object]) -> Figures:
+    started = time.monotonic()
+    action()
+    return {"seconds": round(time.monotonic() - started, 2)}
+
+
+def _cpp_seconds(job: Job) -> float:
+    rows = [line.split("\t") for line in read(job.work.path / "pytorch/build/.ninja_log").splitlines()[1:]]
+    return (
+        sum({row[3]: int(row[1]) - int(row[0]) for row in rows if re.search(r"\.(cpp|cc)\.o$", row[3])}.values()) / 1e3
+    )
+
+
+@contextmanager
+def _memory(figures: Figures) -> Iterator[None]:
+    """Notes the most that this process and all under it held together, looking once a second."""
+    finished = threading.Event()
+
+    def held_by(process_id: str) -> int:
+        folder = Path("/proc", process_id)
+        children = [child for path in folder.glob("task/*/children") for child in read(path).split()]
+        return int((read(folder / "statm") or "0 0").split()[1]) + sum(map(held_by, children))
+
+    def watch() -> None:
+        while not finished.wait(1):
+            megabytes = held_by(str(os.getpid())) * resource.getpagesize() >> 20
+            figures["peak_mb"] = max(figures.get("peak_mb", 0), megabytes)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        finished.set()
+    figures["own_mb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+
+
+def _ratio(case: str, results: dict[str, Figures]) -> str:
+    if case in ("cold", "warm") and "baseline" in results:
+        return f"{results[case]['seconds'] / results['baseline']['seconds']:.3f} of the baseline"
+    if case == "after-cpu" and "cold" in results:
+        return f"{1 - results[case]['cpp_seconds'] / results['cold']['cpp_seconds']:.0%} of the C++ time saved"
+    return ""
+
+
+def main() -> None:
+    split = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser.add_argument("cases", nargs="+", choices=CASES)
+    parser.add_argument("--session", required=True)
+    parser.add_argument("--folder", type=Path, help="for the trees and the figures; delete it to measure afresh")
+    parser.add_argument("--edit", default="aten/src/ATen/native/Activation.cpp", help="the file that `edit` changes")
+    asked, arguments = parser.parse_args(sys.argv[1:split]), sys.argv[split + 1 :]
+    order = Order.place(asked.session, options.parse_arguments(arguments), Workspace.at(Path.cwd()))
+    folder = (asked.folder or order.workspace.own("bench") / order.session.name).resolve()
+    bench, record = Bench(order, arguments, folder, asked.edit), folder / "figures.json"
+    results: dict[str, Figures] = files.read_json(record).get("cases", {})
+    for case in asked.cases:
+        # The long cases are measured once: their trees are warm afterwards.
+        if case not in results or case in ("edit", "unchanged", "list"):
+            figures: Figures = {}
+            with _memory(figures):
+                figures.update(CASES[case](bench))
+            results[case] = figures
+            files.write_json(record, {"format": 1, "cases": results})
+    console.result_table(
+        (
+            case,
+            f"{found['seconds']} s",
+            f"{found.get('peak_mb', found['own_mb'])} MB, {found['own_mb']} ours",
+            _ratio(case, results),
+        )
+        for case, found in results.items()
+    )
+
+
+if __name__ == "__main__":
+    sys.exit(exit_code_of(main))

@@ -1,0 +1,83 @@
+"""Shell completion. The shell runs `python -m torchsmith.cli.completion WORD...`, with the words up to the cursor."""
+
+import contextlib
+import shlex
+import sys
+import typing
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from torchsmith import options
+from torchsmith.cli import sessions
+from torchsmith.errors import TorchsmithError
+from torchsmith.facts import catalog, patchsets
+from torchsmith.workspace import PACKAGE, Workspace
+
+_OWN_SESSIONS = ("tests", "tests-slow", "lint", "lock", "docs")
+
+
+def script(root: Path) -> str:
+    """For bash and zsh. Completion that the user already has for nox or invoke stays."""
+    ask = ["env", f"PYTHONPATH={PACKAGE.parent}", sys.executable, "-m", __name__, str(root)]
+    return f"""\
+if [ -n "${{ZSH_VERSION-}}" ]; then autoload -U +X bashcompinit && bashcompinit; fi
+_torchsmith() {{
+    local IFS=$'\\n'
+    COMPREPLY=($({shlex.join(ask)} "$COMP_CWORD" "${{COMP_WORDS[@]}}" 2>/dev/null))
+}}
+complete -o default -F _torchsmith torchsmith {{,./}}scripts/{{nox,invoke}}
+complete -p nox >/dev/null 2>&1 || complete -o default -F _torchsmith nox
+complete -p invoke >/dev/null 2>&1 || complete -o default -F _torchsmith invoke"""
+
+
+def candidates(root: Path, words: Sequence[str]) -> list[str]:
+    """`words` are the program, the finished words, and the one being typed."""
+    *before, typed = words
+    if typed == "=":  # bash makes three words of --flag=value.
+        typed = ""
+    elif before[-1] == "=":
+        before.pop()
+    with contextlib.suppress(TorchsmithError):
+        workspace = Workspace.at(root)
+        offer = _for_nox if Path(before[0]).name == "nox" else _for_task
+        return sorted(word for word in offer(workspace, before[1:], typed) if word.startswith(typed))
+    return []
+
+
+def _for_nox(workspace: Workspace, before: Sequence[str], typed: str) -> Iterable[str]:
+    if "--" in before:
+        flags = (f"--{name.replace('_', '-')}" for name in options.HELP)
+        return flags if typed.startswith("-") else _values(workspace, before[-1])
+    if before and before[-1] in ("-s", "--session", "--sessions", "-e"):
+        return [*_values(workspace, "--session"), *_OWN_SESSIONS]
+    return ("-s", "--list", "--")
+
+
+def _for_task(workspace: Workspace, before: Sequence[str], typed: str) -> Iterable[str]:
+    from torchsmith.cli.program import for_invoke
+
+    tasks = {context.name: context for context in for_invoke(workspace.root).to_contexts()}
+    if not before or before[0] not in tasks:
+        return map(str, tasks)
+    if typed.startswith("-"):
+        return [*map(str, tasks[before[0]].flags), "--help"]
+    return _values(workspace, "--patch" if before[-1] in ("patch", "unpatch") else before[-1])
+
+
+def _values(workspace: Workspace, flag: str) -> Iterable[str]:
+    if flag == "--session":
+        return sessions.listed(workspace.root, ())
+    if flag in ("--patch", "--skip-patch"):
+        return patchsets.shipped_and_own(workspace.patch_folders)
+    if flag == "--tag":
+        return (f"v{release}" for release in catalog.releases().tags)
+    kind = typing.get_type_hints(options.Options).get(flag.removeprefix("--"))
+    return (word for choices in typing.get_args(kind) for word in typing.get_args(choices) if isinstance(word, str))
+
+
+if __name__ == "__main__":
+    folder, cursor, *line = sys.argv[1:]
+    typed_so_far = [*line, ""][: int(cursor) + 1]
+    # The installed command works in the current folder. nox and invoke belong to another project outside this one.
+    if line[0] == "torchsmith" or "scripts/" in line[0] or Path.cwd().is_relative_to(folder):
+        print("\n".join(candidates(Path(folder) if line[0] in ("nox", "invoke") else Path.cwd(), typed_so_far)))

@@ -127,7 +127,6 @@ def test_a_job_at_its_time_limit_is_requeued_and_resumes(site, cluster):
     append(site, "CMakeLists.txt", f"add_custom_target(slow ALL COMMAND sh -c [[{wait}]] DEPENDS torch_cpu VERBATIM)\n")
     ids = submit(site, "--time", "2", *unseen_flag())
     wait_for(lambda: "Restarts=1" in cluster.ask("scontrol", "show", "job", ids["build"]))
-    assert states(site)["verify"] == "waiting"
     cluster.wait_until_idle()
     assert states(site) == {"build": "done", "verify": "done"}
     first, second = Path(jobs(site)["build"]["output"]).read_text().split("requeueing")

@@ -5,7 +5,7 @@ import urllib.parse
 from collections.abc import Sequence
 from pathlib import Path
 
-from torchsmith import archives, pip
+from torchsmith import archives, files, pip
 from torchsmith.download import Remote
 from torchsmith.errors import StepError
 from torchsmith.facts.catalog import Part
@@ -39,3 +39,5 @@ def place(parts: Sequence[Part], destination: Path, workspace: Workspace) -> Non
                 if not source.is_symlink() and not source.exists():
                     raise StepError(f"{archive.name} holds no {inside}")
                 archives.merge(source.resolve() if source.is_dir() else source, destination / target)
+        for name, text in part.write.items():
+            files.write_text(destination / name, text)

@@ -65,6 +65,7 @@ class Part:
     place: Mapping[str, str]
     debian: str | None = None
     wheel: str | None = None
+    write: Mapping[str, str] = field(default_factory=dict)  # small files of our own that go with it
 
 
 @dataclass(frozen=True)

@@ -76,7 +76,7 @@ def compilers(plan: Plan, toolchain: Toolchain) -> dict[str, str]:
 def blas_libraries(plan: Plan) -> list[str]:
     if not plan.features.get("mkl"):
         return ["-lopenblas"]
-    return ["-Wl,--start-group", "-lmkl_intel_lp64", "-lmkl_gnu_thread", "-lmkl_core", "-Wl,--end-group", "-ldl"]
+    return ["-lmkl_intel_lp64", "-lmkl_gnu_thread", "-lmkl_core", "-ldl"]
 
 
 def for_build(plan: Plan, toolchain: Toolchain) -> dict[str, str]:

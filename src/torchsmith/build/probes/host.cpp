@@ -8,6 +8,9 @@
 #include <string>
 
 extern "C" float sdot_(const int*, const float*, const int*, const float*, const int*);
+// Unlike sdot, this reaches into every part of a static MKL, so that a wrong link order shows.
+extern "C" void ssyevd_();
+void (*volatile lapack)() = ssyevd_;
 
 int main() {
   const int length = 2, step = 1;

@@ -10,7 +10,7 @@ from torchsmith import console
 _STATUS = re.compile(r"\[(\d+)/(\d+)\] ")
 _FAILED = re.compile(r"FAILED: (?:\[code=\d+\] )?(\S+)")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
-_KEPT_OUTPUT = 200_000
+_KEPT_OUTPUT = 2_000_000  # A header without a guard gives pages of errors for each file that reads it.
 
 
 @contextmanager

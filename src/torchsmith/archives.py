@@ -94,12 +94,16 @@ def _members(archive: Path) -> Iterator[_Member]:
 
 
 def _tar_members(file: IO[bytes]) -> Iterator[_Member]:
+    sizes: dict[str, int] = {}
     with tarfile.open(fileobj=file) as tar:
         for info in tar:
             if info.issym():
                 yield _Member(info.name, link=info.linkname)
             elif info.isfile() or info.islnk():
-                yield _Member(info.name, info.size, tar.extractfile(info), bool(info.mode & stat.S_IXUSR))
+                # A hard link becomes a copy, so it counts with the size of its target.
+                size = sizes[os.path.normpath(info.linkname)] if info.islnk() else info.size
+                sizes[os.path.normpath(info.name)] = size
+                yield _Member(info.name, size, tar.extractfile(info), bool(info.mode & stat.S_IXUSR))
 
 
 def _zip_members(file: IO[bytes]) -> Iterator[_Member]:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchsmith import console, files
-from torchsmith.errors import RefusedError, StepError, listing
+from torchsmith.errors import RefusedError, StepError, is_disk_fault, listing
 
 RETRY_WAITS: Sequence[float] = (1, 3, 10)
 STALL_SECONDS = 60
@@ -73,6 +73,8 @@ def _fetch(remote: Remote, path: Path, way_out: str, stop: threading.Event) -> N
             try:
                 _resume(remote.url, partial, stop)
             except (OSError, http.client.HTTPException) as error:
+                if is_disk_fault(error):
+                    raise
                 reason, worth_retrying = str(getattr(error, "reason", error)), _may_pass(error)
                 if isinstance(error, urllib.error.HTTPError):
                     reason = f"HTTP {error.code} {reason}"

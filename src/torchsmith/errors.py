@@ -1,6 +1,7 @@
 """Every failure that a user should read. The library raises these, and only the command line exits."""
 
 import difflib
+import errno
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,6 +49,10 @@ class RefusedError(TorchsmithError):
     """Nothing was changed, because the work could not succeed or would lose something."""
 
     exit_code = 3
+
+
+def is_disk_fault(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES)
 
 
 def nearest(word: str, known: Iterable[str]) -> str:

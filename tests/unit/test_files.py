@@ -39,6 +39,18 @@ def test_a_lasting_fault_leaves_no_file(server, remote, tmp_path, faults, messag
         Downloads(tmp_path, offline=True).fetch(remote)
 
 
+def test_a_full_disk_is_not_taken_for_a_network_fault(server, remote, tmp_path):
+    downloads = Downloads(tmp_path)
+    partial = downloads.path("file.bin.part", remote.sha256)
+    partial.parent.mkdir()
+    partial.symlink_to("/dev/full")
+    with pytest.raises(OSError, match="No space left"):
+        downloads.fetch(remote)
+    assert len(server.requests) == 1
+    partial.unlink()
+    assert downloads.fetch(remote).read_bytes() == CONTENT
+
+
 def test_credentials_are_sent_and_never_shown(server, remote, tmp_path, capsys):
     secret = Remote(remote.url.replace("://", "://me:p%40ss@"), remote.sha256)
     Downloads(tmp_path).fetch(secret)
@@ -79,6 +91,19 @@ def test_an_oversized_archive_is_refused(tmp_path, monkeypatch):
         archive.writestr("zeros", bytes(5000))
     with pytest.raises(UsageError, match="holds over"):
         archives.unpack(tmp_path / "a.zip", tmp_path / "into")
+
+
+def test_hard_links_count_with_their_targets_size(tmp_path, monkeypatch):
+    with tarfile.open(tar_of(tmp_path / "a.tar", ("./file", None)), "a") as tar:
+        for name in "abc":
+            link = tarfile.TarInfo(name)
+            link.type, link.linkname = tarfile.LNKTYPE, "file"
+            tar.addfile(link)
+    archives.unpack(tmp_path / "a.tar", tmp_path / "into")
+    assert (tmp_path / "into/c").read_text() == "x"
+    monkeypatch.setattr(archives, "MAX_BYTES", 3)
+    with pytest.raises(UsageError, match="holds over"):
+        archives.unpack(tmp_path / "a.tar", tmp_path / "into")
 
 
 def test_a_bottomless_archive_is_refused(tmp_path):

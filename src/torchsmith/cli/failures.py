@@ -1,6 +1,5 @@
 """Turns any failure into a message and an exit code."""
 
-import errno
 import io
 import os
 import signal
@@ -10,13 +9,12 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, NoReturn
 
 from torchsmith import console
-from torchsmith.errors import CommandError, TorchsmithError
+from torchsmith.errors import CommandError, TorchsmithError, is_disk_fault
 
 if TYPE_CHECKING:
     from torchsmith.diagnose.explain import Diagnosis, Finding
 
 INTERRUPTED = 130
-_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES)
 
 
 def exit_code_of(action: Callable[[], int | None]) -> int:
@@ -45,10 +43,9 @@ def _interrupt(*_: object) -> NoReturn:
 def _report(error: Exception) -> int:
     if not isinstance(error, TorchsmithError):
         console.say(f"error: {error if isinstance(error, OSError) else repr(error)}", "bold red")
-        on_disk = isinstance(error, OSError) and error.errno in _DISK_ERRORS
         console.say(
             "Check the free space and your rights there; TORCHSMITH_HOME moves the cache. Then run the command again."
-            if on_disk
+            if is_disk_fault(error)
             else "Set TORCHSMITH_DEBUG=1 to see where this came from."
         )
         return 1

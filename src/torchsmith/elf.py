@@ -15,7 +15,6 @@ DRIVER_LIBRARY = re.compile(r"lib(cuda|nvidia-[\w-]+|nvcuvid)\.so.*")
 
 @dataclass(frozen=True)
 class Linkage:
-    soname: str | None
     needed: tuple[str, ...]
     search_path: tuple[str, ...]
     needed_versions: frozenset[str]
@@ -43,7 +42,6 @@ def linkage(path: Path) -> Linkage:
 
     folders = ":".join(values("runpath") or values("rpath")).split(":")
     return Linkage(
-        soname=next(iter(values("soname")), None),
         needed=tuple(values("needed")),
         search_path=tuple(folder for folder in folders if folder),
         needed_versions=frozenset(needed_versions),

@@ -7,11 +7,26 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from stat import S_ISDIR
+from typing import NamedTuple
 
 from torchsmith import files
 from torchsmith.sources import overlay
 from torchsmith.sources.git import Repo
 from torchsmith.sources.patchfile import Change
+
+
+class _Entry(NamedTuple):
+    """One file in the index. Times are in nanoseconds, and an entry of zeros stands for a file not yet copied."""
+
+    mode: int = 0
+    size: int = 0
+    modified: int = 0
+    changed: int = 0
+    content_written: int = 0  # when the copy last got other content
+    copy_modified: int = 0
+
+    def with_source(self, stat: os.stat_result) -> "_Entry":
+        return self._replace(mode=stat.st_mode, size=stat.st_size, modified=stat.st_mtime_ns, changed=stat.st_ctime_ns)
 
 
 def update(source: Repo, mirror: Path, changes: Sequence[Change] = ()) -> str:
@@ -20,7 +35,8 @@ def update(source: Repo, mirror: Path, changes: Sequence[Change] = ()) -> str:
     A file is only written when its content differs, and then gets the present time, which is all that ninja reads.
     """
     index_path = mirror.with_name(f"{mirror.name}.json")
-    known: dict[str, list[object]] = files.read_json(index_path).get("files", {}) if mirror.exists() else {}
+    rows = files.read_json(index_path).get("files", {}) if mirror.exists() else {}
+    known = {name: _Entry(*row) for name, row in rows.items()}
     _identify(source, mirror)
     with tempfile.TemporaryDirectory() as scratch:
         overlay.try_on_copies(source.path, changes, Path(scratch))
@@ -32,23 +48,28 @@ def update(source: Repo, mirror: Path, changes: Sequence[Change] = ()) -> str:
                 files.remove(mirror / name)
         if present.keys() - known.keys():
             # Noted ahead of the copy, so that a killed run leaves no file that a later one would not remove.
-            files.write_json(index_path, {"format": 1, "files": {name: known.get(name, []) for name in present}})
-        index: dict[str, list[object]] = {}
-        for name, stat in present.items():
-            signature = [stat.st_mode, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
-            entry, copy = known.get(name, []), _stat(f"{mirror}/{name}")
-            same_source, same_copy = entry[:4] == signature, bool(entry and copy and copy.st_mtime_ns == entry[-1])
-            if not (same_source and same_copy):
-                _copy(Path(origins[name], name), mirror / name)
-                now = (mirror / name).lstat().st_mtime_ns
-                # A build may rewrite a file as it was, as PyTorch's does with LICENSE. That is no change.
-                only_touched = same_source and copy is not None and copy.st_mtime_ns == now
-                unchanged = only_touched or (same_copy and now == entry[-1])
-                entry = [*signature, entry[4] if unchanged else now, now]
-            index[name] = entry
+            files.write_json(index_path, {"format": 1, "files": {name: known.get(name, ()) for name in present}})
+        index = {
+            name: _refresh(known.get(name, _Entry()), stat, f"{origins[name]}/{name}", f"{mirror}/{name}")
+            for name, stat in present.items()
+        }
     if index != known:
         files.write_json(index_path, {"format": 1, "files": index})
-    return files.fingerprint({name: (entry[0], entry[4]) for name, entry in index.items()}, source.commit_of())
+    versions = {name: (entry.mode, entry.content_written) for name, entry in index.items()}
+    return files.fingerprint(versions, source.commit_of())
+
+
+def _refresh(entry: _Entry, stat: os.stat_result, source: str, copy: str) -> _Entry:
+    """Paths stay text here: for 20,000 files, Path objects would be most of a run with nothing to do."""
+    before, updated = _stat(copy), entry.with_source(stat)
+    same_source, same_copy = updated == entry, before is not None and before.st_mtime_ns == entry.copy_modified
+    if same_source and same_copy:
+        return entry
+    _copy(Path(source), Path(copy))
+    now = os.lstat(copy).st_mtime_ns
+    # A build may rewrite a file as it was, as PyTorch's does with LICENSE. That is no change.
+    kept = before is not None and before.st_mtime_ns == now and (same_source or same_copy)
+    return updated._replace(content_written=entry.content_written if kept else now, copy_modified=now)
 
 
 def _stat(path: str) -> os.stat_result | None:

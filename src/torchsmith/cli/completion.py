@@ -20,19 +20,29 @@ def script(root: Path) -> str:
     """For bash and zsh. Completion that the user already has for nox or invoke stays."""
     ask = ["env", f"PYTHONPATH={PACKAGE.parent}", sys.executable, "-m", __name__, str(root)]
     return f"""\
-if [ -n "${{ZSH_VERSION-}}" ]; then autoload -U +X bashcompinit && bashcompinit; fi
+if [ -n "${{ZSH_VERSION-}}" ]; then
+    autoload -U compinit bashcompinit
+    type compdef >/dev/null 2>&1 || compinit -i -D
+    bashcompinit
+    _torchsmith_taken() {{ [ -n "${{_comps[$1]-}}" ]; }}
+else
+    _torchsmith_taken() {{ complete -p "$1" >/dev/null 2>&1; }}
+fi
 _torchsmith() {{
     local IFS=$'\\n'
     COMPREPLY=($({shlex.join(ask)} "$COMP_CWORD" "${{COMP_WORDS[@]}}" 2>/dev/null))
 }}
 complete -o default -F _torchsmith torchsmith {{,./}}scripts/{{nox,invoke}}
-complete -p nox >/dev/null 2>&1 || complete -o default -F _torchsmith nox
-complete -p invoke >/dev/null 2>&1 || complete -o default -F _torchsmith invoke"""
+_torchsmith_taken nox || complete -o default -F _torchsmith nox
+_torchsmith_taken invoke || complete -o default -F _torchsmith invoke"""
 
 
 def candidates(root: Path, words: Sequence[str]) -> list[str]:
     """`words` are the program, the finished words, and the one being typed."""
     *before, typed = words
+    flag, equals, value = typed.partition("=")
+    if equals and flag.startswith("--"):  # As zsh passes it.
+        return [f"{flag}={word}" for word in candidates(root, [*before, flag, value])]
     if typed == "=":  # bash makes three words of --flag=value.
         typed = ""
     elif before[-1] == "=":

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from invoke.parser import Parser
 
-from support.repositories import PROJECT, copy_of_the_project
-from support.running import Site, run
+from support.repositories import PROJECT, commit, copy_of_the_project, git, write
+from support.running import COMMAND, Site, run
 from torchsmith import options, settings
 from torchsmith.cli import registry
 from torchsmith.cli.program import for_invoke
@@ -66,6 +66,47 @@ def test_every_link_leads_somewhere(page):
         assert linked.exists(), target
         headings = re.findall(r"^#+ (.*)", linked.read_text(), re.M)
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+
+
+def block_with(page, text):
+    (block,) = (block for block in blocks(PROJECT / "docs" / page, "sh") if text in block)
+    return block
+
+
+def run_as_written(site, script):
+    """`invoke` and `nox` stand for the same commands of the installed package."""
+    tool = shlex.join(COMMAND)
+    functions = f'invoke() {{ {tool} "$@"; }}; nox() {{ {tool} build --session "$2"; }}\n'
+    return run(["bash", "-ec", functions + script], site.folder, site.env).ok()
+
+
+def test_the_page_on_sources_runs_as_written(tmp_path, github):
+    (tmp_path / "site").mkdir()
+    site, new_file = Site(tmp_path / "site", github, tag=None), "--- /dev/null\n+++ b/{0}.txt\n@@ -0,0 +1 @@\n+{0}\n"
+    site.env["HOME"] = str(tmp_path)
+    git(tmp_path, "clone", "--quiet", github / "pytorch/pytorch.git", "pytorch")
+    git(github / "pytorch/vision.git", "archive", "--output", site.folder / "vision-0.6.0.tar.gz", "v0.6.0")
+    write(tmp_path, {"fix.diff": new_file.format("fix")})
+    write(site.folder / "patches/lms", {"patchset.toml": "why = 'A stand-in.'\n", "a.patch": new_file.format("lms")})
+    run_as_written(site, block_with("sources.md", "invoke sync"))
+    commit(site.folder / "pytorch", {"mine.txt": "mine\n"})
+    run_as_written(site, block_with("sources.md", "invoke patches"))
+    status = site.run("status", "--json").json
+    assert (status["patches"], status["vision"]["origin"]) == (["fix"], "archive")
+    assert len(list(site.folder.glob("patches/my-fix/*.patch"))) == 1
+
+
+@pytest.mark.slow
+def test_shards_by_hand_and_an_install_run_as_written(tmp_path, github):
+    site = Site(tmp_path, github)
+    site.env["HOME"] = str(tmp_path)
+    with (tmp_path / "torchsmith.toml").open("a") as file:
+        file.write("[defaults]\nprofile = 'lean'\n")
+    assert "2 tests passed" in run_as_written(site, block_with("clusters.md", "shard-plan")).err
+    site.build("build-cuda130-gcc12", "--arch", "9.0", "--until", "package").ok()
+    script = f"({block_with('building.md', 'invoke env')}\npython -m venv ~/my-env)\n"
+    assert "are installed" in run_as_written(site, script + block_with("building.md", "invoke install")).out
+    site.remove_builds()
 
 
 @pytest.mark.slow

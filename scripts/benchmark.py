@@ -5,7 +5,6 @@ Each case has a build tree of its own under --folder. A case that is interrupted
 
 import argparse
 import os
-import re
 import resource
 import sys
 import threading
@@ -19,11 +18,12 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "src"))
 
 from torchsmith import console, files, options, process  # noqa: E402
-from torchsmith.build import runner  # noqa: E402
+from torchsmith.build import runner, torch_step  # noqa: E402
 from torchsmith.build.job import Job  # noqa: E402
 from torchsmith.build.request import Order  # noqa: E402
 from torchsmith.cli.failures import exit_code_of  # noqa: E402
-from torchsmith.errors import UsageError  # noqa: E402
+from torchsmith.cluster import shard_worker, shards  # noqa: E402
+from torchsmith.errors import StepError, UsageError  # noqa: E402
 from torchsmith.host.resources import read  # noqa: E402
 from torchsmith.plan import session as sessions  # noqa: E402
 from torchsmith.workspace import Workspace  # noqa: E402
@@ -37,6 +37,7 @@ class Bench:
     arguments: list[str]
     folder: Path
     edited: str
+    every: int
 
     def order_for(self, tree: str, cache: str, until: options.Step) -> Order:
         own = options.Options(scratch=str(self.folder / tree), until=until, set=(f"CCACHE_DIR={self.folder / cache}",))
@@ -47,7 +48,10 @@ class Bench:
         figures: Figures = {}
 
         def note(job: Job) -> None:
-            figures.update(seconds=job.work.steps["torch"]["seconds"], cpp_seconds=_cpp_seconds(job))
+            figures["seconds"] = job.work.steps["torch"]["seconds"]
+            figures.update(
+                cpp_seconds=_step_seconds(job, (".cpp.o", ".cc.o")), compile_seconds=_step_seconds(job, (".o",))
+            )
 
         runner.run_session(order, note)
         return figures
@@ -64,6 +68,25 @@ class Bench:
             figures["seconds"] = job.work.steps["baseline"]["seconds"]
 
         runner.run_session(self.order_for("baseline", "unused-cache", "toolchain"), upstream)
+        return figures
+
+    def sample(self) -> Figures:
+        """Estimates the processor time of upstream's compile steps, from some that are spread over all costs."""
+        figures: Figures = {}
+
+        def measure(job: Job) -> None:
+            tree = torch_step.configure(job)
+            steps = sorted(shards.compile_steps(job, tree), key=lambda step: (step.seconds, step.output))
+            chosen = steps[min(self.every, len(steps)) // 2 :: self.every]
+            split = shards.Split(str(tree), job.plan.profile, job.env | {"CCACHE_DISABLE": "1"}, ())
+            worker = shard_worker.Worker(split, job.plan.jobs, job.work.log("sample"))
+            worker.compile(chosen)
+            if worker.failed:
+                raise StepError(f"{worker.failed} files did not compile", f"The log is {worker.log.path}")
+            figures["seconds"] = round(sum(worker.seconds.values()) * len(steps) / len(chosen), 1)
+
+        order = self.order_for("sample", "unused-cache", "preflight")
+        runner.run_session(replace(order, options=replace(order.options, no_unity=True)), measure)
         return figures
 
     def cold(self) -> Figures:
@@ -103,6 +126,7 @@ class Bench:
 
 CASES: dict[str, Callable[[Bench], Figures]] = {
     "baseline": Bench.baseline,
+    "sample": Bench.sample,
     "cold": Bench.cold,
     "warm": Bench.warm,
     "after-cpu": Bench.after_cpu,
@@ -118,11 +142,9 @@ def _timed(action: Callable[[], object]) -> Figures:
     return {"seconds": round(time.monotonic() - started, 2)}
 
 
-def _cpp_seconds(job: Job) -> float:
+def _step_seconds(job: Job, suffixes: tuple[str, ...]) -> float:
     rows = [line.split("\t") for line in read(job.work.path / "pytorch/build/.ninja_log").splitlines()[1:]]
-    return (
-        sum({row[3]: int(row[1]) - int(row[0]) for row in rows if re.search(r"\.(cpp|cc)\.o$", row[3])}.values()) / 1e3
-    )
+    return sum({row[3]: int(row[1]) - int(row[0]) for row in rows if row[3].endswith(suffixes)}.values()) / 1e3
 
 
 @contextmanager
@@ -151,6 +173,8 @@ def _memory(figures: Figures) -> Iterator[None]:
 def _ratio(case: str, results: dict[str, Figures]) -> str:
     if case in ("cold", "warm") and "baseline" in results:
         return f"{results[case]['seconds'] / results['baseline']['seconds']:.3f} of the baseline"
+    if case == "sample" and "cold" in results:
+        return f"cold compiles in about {results['cold']['compile_seconds'] / results[case]['seconds']:.2f} of this"
     if case == "after-cpu" and "cold" in results:
         return f"{1 - results[case]['cpp_seconds'] / results['cold']['cpp_seconds']:.0%} of the C++ time saved"
     return ""
@@ -163,10 +187,11 @@ def main() -> None:
     parser.add_argument("--session", required=True)
     parser.add_argument("--folder", type=Path, help="for the trees and the figures; delete it to measure afresh")
     parser.add_argument("--edit", default="aten/src/ATen/native/Activation.cpp", help="the file that `edit` changes")
+    parser.add_argument("--every", type=int, default=10, help="`sample` compiles one file in so many")
     asked, arguments = parser.parse_args(sys.argv[1:split]), sys.argv[split + 1 :]
     order = Order.place(asked.session, options.parse_arguments(arguments), Workspace.at(Path.cwd()))
     folder = (asked.folder or order.workspace.own("bench") / order.session.name).resolve()
-    bench, record = Bench(order, arguments, folder, asked.edit), folder / "figures.json"
+    bench, record = Bench(order, arguments, folder, asked.edit, max(1, asked.every)), folder / "figures.json"
     results: dict[str, Figures] = files.read_json(record).get("cases", {})
     for case in asked.cases:
         # The long cases are measured once: their trees are warm afterwards.

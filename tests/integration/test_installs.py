@@ -3,14 +3,16 @@
 import os
 import pty
 import re
+import select
 import shlex
+import shutil
 import subprocess
 import sys
 
 import pytest
 
 from support.repositories import PROJECT, copy_of_the_project, git, write
-from support.running import COMMAND, Site, run
+from support.running import COMMAND, Site, run, wait_for
 
 PLAIN = {"PYTHONPATH": ""}
 
@@ -83,6 +85,31 @@ def test_bash_completes(torchsmith, folder, line, expected):
     assert run(["bash", "-c", script], folder, PLAIN).ok().out.split() == expected
 
 
+@pytest.mark.skipif(not shutil.which("zsh"), reason="needs zsh")
+@pytest.mark.parametrize(("typed", "expected"), [("invoke patch l", b"lms"), ("nox -s x -- --profile=l", b"lean")])
+def test_zsh_completes_with_no_set_up_of_its_own(torchsmith, folder, typed, expected):
+    (folder / "completion").write_text(torchsmith("completion").ok().out)
+    ours, theirs = pty.openpty()
+    env, seen = {"PATH": os.environ["PATH"], "TERM": "dumb", "HOME": str(folder)}, bytearray()
+    shell = subprocess.Popen(["setsid", "--ctty", "zsh", "-f"], env=env, stdin=theirs, stdout=theirs, stderr=theirs)
+
+    def shown():
+        seen.extend(os.read(ours, 10_000) if select.select([ours], [], [], 0)[0] else b"")
+        return seen
+
+    try:
+        os.write(ours, b". ./completion; echo ready$?\n")
+        wait_for(lambda: b"ready0" in shown(), 60)
+        os.write(ours, f"{typed}\t".encode())
+        wait_for(lambda: expected in shown(), 60)
+    finally:
+        shell.kill()
+        shell.wait()
+        os.close(ours)
+        os.close(theirs)
+    assert b"not found" not in seen
+
+
 @pytest.mark.parametrize("no_color", ["", "1"])
 def test_no_color(folder, no_color):
     ours, theirs = pty.openpty()
@@ -97,7 +124,7 @@ def test_no_color(folder, no_color):
 def test_the_benchmark_measures_against_upstreams_own_build(tmp_path, github):
     (tmp_path / "site").mkdir()
     site = Site(tmp_path / "site", github)
-    cases = ["baseline", "cold", "warm", "after-cpu", "edit", "unchanged", "list"]
+    cases = ["baseline", "cold", "warm", "sample", "after-cpu", "edit", "unchanged", "list"]
     where = ["--session", "build-cuda130-gcc12", "--folder", tmp_path / "bench", "--edit", "csrc/dot.cpp"]
     flags = ["--profile", "lean", "--arch", "9.0", "--until", "torch"]
     table = (
@@ -108,6 +135,7 @@ def test_the_benchmark_measures_against_upstreams_own_build(tmp_path, github):
     assert [line.split()[0] for line in table.splitlines()] == cases and table.count("of the baseline") == 2
     (baseline,), (cold,), (warm,) = (list(tmp_path.glob(f"bench/{case}/*/*/pytorch")) for case in cases[:3])
     assert not re.search("ccache|mold|unity", (baseline / "build/build.ninja").read_text())
+    assert re.search(r"^sample +(?!0\.0 )[\d.]+ s .* of this$", table, re.M)
     assert "cache_miss" not in (warm.parent / "ccache.log").read_text()
     assert b"torchsmith_bench" in (cold / "csrc/dot.cpp").read_bytes() and not git(
         site.folder / "pytorch", "status", "--short"

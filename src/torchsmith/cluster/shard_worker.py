@@ -32,7 +32,7 @@ def run(path: Path, number: int, jobs: int | None, workspace: Workspace) -> None
     if not 1 <= number <= len(plan.shards):
         raise UsageError(f"{path} has shards 1 to {len(plan.shards)}, not {number}")
     jobs = jobs or jobs_that_fit(plan.profile, resources.cores(), resources.memory_gb())
-    worker, started = _Worker(plan, jobs, Log(path.with_name(f"{path.stem}-{number}.log"))), time.monotonic()
+    worker, started = Worker(plan, jobs, Log(path.with_name(f"{path.stem}-{number}.log"))), time.monotonic()
     with usage.running(workspace.home):
         steps = list(plan.shards[number - 1])
         while steps:
@@ -48,7 +48,7 @@ def run(path: Path, number: int, jobs: int | None, workspace: Workspace) -> None
 
 
 @dataclass
-class _Worker:
+class Worker:
     plan: Split
     jobs: int
     log: Log
@@ -76,7 +76,9 @@ class _Worker:
             except CommandError:
                 if not failures.outputs:
                     raise
-            self.seconds |= {steps[int(path.stem)].output: _seconds(path) for path in Path(scratch).glob("*.times")}
+            for report in Path(scratch).glob("*.times"):
+                step = steps[int(report.stem)]
+                self.seconds[costs.step_name(step.output, step.members)] = _seconds(report)
         return [
             part for name, text in failures.outputs.items() for part in self._parts(steps[int(Path(name).stem)], text)
         ]

@@ -65,7 +65,7 @@ def prepare(order: Order, count: int, destination: Path) -> None:
         console.say("configuring, and generating sources", "bold")
         tree = torch_step.configure(job)
         (job.work.path / MARK).touch()
-        shards = deal(_steps(job, tree), count)
+        shards = deal(compile_steps(job, tree), count)
         variables = environment.for_ccache(job.workspace.home, job.work.path)
         split = Split(str(tree), job.plan.profile, variables | job.variables, shards)
         files.write_json(destination, {"format": 1, **asdict(split)})
@@ -77,7 +77,9 @@ def prepare(order: Order, count: int, destination: Path) -> None:
     runner.run_session(replace(order, options=replace(order.options, until="preflight", scratch=None)), write_split)
 
 
-def _steps(job: Job, tree: Path) -> list[Step]:
+def compile_steps(job: Job, tree: Path) -> list[Step]:
+    """Generates the sources that they read, and returns the steps that are left."""
+
     def commands(*targets: str) -> list[re.Match[str]]:
         listed = process.capture(["ninja", "-t", "commands", *targets], env=job.env, cwd=tree / "build")
         return list(_COMPILE.finditer(listed))

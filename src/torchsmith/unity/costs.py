@@ -1,7 +1,7 @@
 """How long a compile step is expected to take. Only the proportions matter."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,8 +33,13 @@ class Costs:
         path = catalog.DATA / "costs" / f"{versions.series(release)}.txt"
         return cls(parse(path.read_text()) if path.exists() else {})
 
-    def seconds(self, output: str, source: Path, tree: Path) -> float:
-        return self.measured[output] if output in self.measured else _estimate(source, tree)
+    def seconds(self, step: str, source: Path, tree: Path) -> float:
+        return self.measured[step] if step in self.measured else _estimate(source, tree)
+
+
+def step_name(output: str, members: Sized) -> str:
+    """A group writes its first file's object, so its size tells its time from that of the file alone."""
+    return f"{output} of {len(members)} files" if len(members) > 1 else output
 
 
 def _estimate(source: Path, tree: Path) -> float:
@@ -59,7 +64,7 @@ def _size(path: Path) -> int:
 
 def parse(text: str) -> dict[str, float]:
     rows = (line.split(maxsplit=1) for line in text.splitlines() if line.strip() and not line.startswith("#"))
-    return {output: float(seconds) for seconds, output in rows}
+    return {step: float(seconds) for seconds, step in rows}
 
 
 def format_costs(seconds: Mapping[str, float]) -> str:

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from torchsmith import files
-from torchsmith.unity.costs import Costs
+from torchsmith.unity.costs import Costs, step_name
 from torchsmith.unity.groups import Group, first_fit, pack
 from torchsmith.unity.scan import Footprint, scan
 
@@ -98,7 +98,8 @@ class NinjaFile:
             if output not in dropped:
                 path = sources.get(output) or self.folder / source
                 steps[output] = f"build {output}: {rule} {sources.get(output, source)}{inputs}\n{variables}"
-                self.seconds[output] = self._costs.seconds(output, path, self._tree)
+                name = step_name(output, self.members.get(output, ()))
+                self.seconds[output] = self._costs.seconds(name, path, self._tree)
         # Among steps that are ready, ninja takes the first in the file. A long one must not be left for last.
         longest_first = "\n".join(steps[output] for output in sorted(steps, key=lambda output: -self.seconds[output]))
         text = f"{_EDGE.sub('', self._separate_text)}\n{longest_first}"

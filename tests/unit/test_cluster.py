@@ -1,5 +1,6 @@
 import re
 import subprocess
+from pathlib import PurePosixPath
 
 import pytest
 from hypothesis import given
@@ -8,8 +9,10 @@ from hypothesis import strategies as st
 from support.repositories import write
 from torchsmith import options
 from torchsmith.cluster.shards import Step, deal
+from torchsmith.facts import catalog
 from torchsmith.host import resources
 from torchsmith.unity import costs
+from torchsmith.unity.groups import parse_groups
 
 
 @given(st.lists(st.floats(0.1, 400), max_size=60), st.integers(1, 70))
@@ -68,3 +71,13 @@ def test_a_dry_run_prints_scripts_in_which_text_stays_text(torchsmith, folder, t
 def test_bad_resources_say_the_way_out(torchsmith, flags, advice):
     outcome = torchsmith("submit", "--session", "build-cpu-gcc12", "--dry-run", *flags)
     assert outcome.code == 2 and advice in outcome.err
+
+
+@pytest.mark.parametrize("path", sorted(catalog.DATA.glob("costs/*.txt")), ids=lambda path: path.stem)
+def test_kept_costs_are_those_of_the_kept_groups(path):
+    kept = parse_groups((catalog.DATA / "unity" / path.name).read_text())
+    firsts = {(PurePosixPath(group[0]).name.partition(".")[0], len(group)) for group in kept}
+    steps = (re.search(r"([^/.]+)[^/]* of (\d+) files$", step) for step in costs.Costs.of(path.stem).measured)
+    measured = {(step[1], int(step[2])) for step in steps if step}
+    # A kernel that lacks an AVX-512 form makes that form's group smaller.
+    assert len(measured & firsts) > 0.8 * len(measured)

@@ -1,10 +1,11 @@
 """A session's own copy of a source tree. PyTorch's build writes into its sources, so it never runs in pytorch/."""
 
 import filecmp
+import json
 import os
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from stat import S_ISDIR
 from typing import NamedTuple
@@ -48,15 +49,20 @@ def update(source: Repo, mirror: Path, changes: Sequence[Change] = ()) -> str:
                 files.remove(mirror / name)
         if present.keys() - known.keys():
             # Noted ahead of the copy, so that a killed run leaves no file that a later one would not remove.
-            files.write_json(index_path, {"format": 1, "files": {name: known.get(name, ()) for name in present}})
+            _write_index(index_path, {name: known.get(name, _Entry()) for name in present})
         index = {
             name: _refresh(known.get(name, _Entry()), stat, f"{origins[name]}/{name}", f"{mirror}/{name}")
             for name, stat in present.items()
         }
     if index != known:
-        files.write_json(index_path, {"format": 1, "files": index})
+        _write_index(index_path, index)
     versions = {name: (entry.mode, entry.content_written) for name, entry in index.items()}
     return files.fingerprint(versions, source.commit_of())
+
+
+def _write_index(path: Path, index: Mapping[str, _Entry]) -> None:
+    # Without indentation, which takes json's slow encoder. A session with patches writes this on every run.
+    files.write_text(path, json.dumps({"format": 1, "files": index}))
 
 
 def _refresh(entry: _Entry, stat: os.stat_result, source: str, copy: str) -> _Entry:

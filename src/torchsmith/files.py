@@ -55,8 +55,8 @@ def write_text(path: Path, text: str) -> None:
         new.write_text(text, encoding="utf-8")
 
 
-def write_json(path: Path, value: object) -> None:
-    write_text(path, json.dumps(value, indent=1) + "\n")
+def write_json(path: Path, value: object, indent: int | None = 1) -> None:
+    write_text(path, json.dumps(value, indent=indent) + "\n")
 
 
 def read_json(path: Path, newest_format: int = 1) -> dict[str, Any]:

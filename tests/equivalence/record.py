@@ -10,10 +10,8 @@ from collections import defaultdict
 from pathlib import Path
 from xml.etree import ElementTree
 
-import torch
-
-sys.path.insert(0, str(Path(__file__).parent))
 import models
+import torch
 
 # Of test_jit.py, the classes for the compiler, the tracer, saving and loading, and the graph passes.
 JIT_CLASSES = (

@@ -1,7 +1,6 @@
 """A session's own copy of a source tree. PyTorch's build writes into its sources, so it never runs in pytorch/."""
 
 import filecmp
-import json
 import os
 import shutil
 import tempfile
@@ -62,7 +61,7 @@ def update(source: Repo, mirror: Path, changes: Sequence[Change] = ()) -> str:
 
 def _write_index(path: Path, index: Mapping[str, _Entry]) -> None:
     # Without indentation, which takes json's slow encoder. A session with patches writes this on every run.
-    files.write_text(path, json.dumps({"format": 1, "files": index}))
+    files.write_json(path, {"format": 1, "files": index}, indent=None)
 
 
 def _refresh(entry: _Entry, stat: os.stat_result, source: str, copy: str) -> _Entry:

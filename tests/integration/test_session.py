@@ -176,6 +176,9 @@ def test_tag_and_patch_leave_the_checkout_alone(site, cpu_build):
     assert "PyTorch 1.5.0+cpu.extra" in outcome.err and snapshot(site.folder / "pytorch") == before
     (work,) = (path for path in site.work_folders() if "1.5.0" in path.name)
     assert (work / "pytorch/torch/extra.py").exists() and (work / "vision/version.txt").read_text() == "0.6.0a0\n"
+    index = (work / "pytorch.json").read_bytes()
+    site.build(CPU, "--tag", "1.5.0", "--profile", "lean", "--patch", "extra.patch", "--until", "sources").ok()
+    assert (work / "pytorch.json").read_bytes() == index
     site.build(CPU, "--tag", "1.5.0", "--profile", "lean", "--until", "sources").ok()
     assert not (work / "pytorch/torch/extra.py").exists()
 

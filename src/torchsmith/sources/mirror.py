@@ -49,10 +49,11 @@ def update(source: Repo, mirror: Path, changes: Sequence[Change] = ()) -> str:
         if present.keys() - known.keys():
             # Noted ahead of the copy, so that a killed run leaves no file that a later one would not remove.
             _write_index(index_path, {name: known.get(name, _Entry()) for name in present})
-        index = {
-            name: _refresh(known.get(name, _Entry()), stat, f"{origins[name]}/{name}", f"{mirror}/{name}")
-            for name, stat in present.items()
-        }
+        index = {}
+        for name, stat in present.items():
+            entry = _refresh(known.get(name, _Entry()), stat, f"{origins[name]}/{name}", f"{mirror}/{name}")
+            # A patched file is made anew each time. Without its times it is always compared, and the index can stay.
+            index[name] = entry._replace(modified=0, changed=0) if origins[name] == scratch else entry
     if index != known:
         _write_index(index_path, index)
     versions = {name: (entry.mode, entry.content_written) for name, entry in index.items()}
@@ -60,7 +61,7 @@ def update(source: Repo, mirror: Path, changes: Sequence[Change] = ()) -> str:
 
 
 def _write_index(path: Path, index: Mapping[str, _Entry]) -> None:
-    # Without indentation, which takes json's slow encoder. A session with patches writes this on every run.
+    # Without indentation, which takes json's slow encoder.
     files.write_json(path, {"format": 1, "files": index}, indent=None)
 
 

@@ -49,9 +49,9 @@ class Bench:
 
         def note(job: Job) -> None:
             figures["seconds"] = job.work.steps["torch"]["seconds"]
-            figures.update(
-                cpp_seconds=_step_seconds(job, (".cpp.o", ".cc.o")), compile_seconds=_step_seconds(job, (".o",))
-            )
+            seconds = _object_seconds(job)
+            figures["compile_seconds"] = sum(seconds.values())
+            figures["cpp_seconds"] = sum(seconds[name] for name in seconds if name.endswith((".cpp.o", ".cc.o")))
 
         runner.run_session(order, note)
         return figures
@@ -142,9 +142,9 @@ def _timed(action: Callable[[], object]) -> Figures:
     return {"seconds": round(time.monotonic() - started, 2)}
 
 
-def _step_seconds(job: Job, suffixes: tuple[str, ...]) -> float:
+def _object_seconds(job: Job) -> Figures:
     rows = [line.split("\t") for line in read(job.work.path / "pytorch/build/.ninja_log").splitlines()[1:]]
-    return sum({row[3]: int(row[1]) - int(row[0]) for row in rows if row[3].endswith(suffixes)}.values()) / 1e3
+    return {row[3]: (int(row[1]) - int(row[0])) / 1e3 for row in rows if row[3].endswith(".o")}
 
 
 @contextmanager

@@ -31,11 +31,18 @@ def compare(baseline, ours):
     return {**found, "run times": (len(ratios), slower)}
 
 
+def load(path):
+    record = json.loads(path.read_text())
+    if record.get("format") != 1:
+        sys.exit(f"{path} is not in format 1. Make it again with this checkout's record.py.")
+    return record
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("baseline", type=Path)
     parser.add_argument("ours", type=Path)
-    baseline, ours = (json.loads(path.read_text()) for path in vars(parser.parse_args()).values())
+    baseline, ours = map(load, vars(parser.parse_args()).values())
     results = compare(baseline, ours)
     for aspect, (count, differences) in results.items():
         print("\n  ".join([f"{aspect}: {len(differences)} of {count} differ", *differences]))

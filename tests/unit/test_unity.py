@@ -8,7 +8,7 @@ from torchsmith.unity.scan import scan
 
 def groups_of(*texts):
     footprints = {f"src/{index}.cpp": scan(text) for index, text in enumerate(texts)}
-    return pack(footprints, footprints)
+    return pack(footprints, footprints, {})
 
 
 @pytest.mark.parametrize(
@@ -57,6 +57,27 @@ def test_every_file_lands_in_one_group_whatever_it_holds(texts):
     groups = groups_of(*texts)
     assert sorted(file for group in groups for file in group) == sorted(f"src/{i}.cpp" for i in range(len(texts)))
     assert parse_groups(format_groups(groups)) == sorted(groups)
+
+
+@pytest.mark.parametrize(
+    ("text", "registers"),
+    [
+        ("TORCH_LIBRARY(mine, m) {}", True),
+        ("TORCH_LIBRARY_IMPL (aten, CPU, m) {}", True),
+        ("static auto registry = c10::RegisterOperators().op(schema);", True),
+        ('// TORCH_LIBRARY(mine, m)\nconst char* advice = "use RegisterOperators";', False),
+    ],
+)
+def test_files_that_register_operators_are_known(text, registers):
+    assert scan(text).registers_operators == registers
+
+
+@given(st.permutations(range(12)), st.lists(st.sampled_from(["", "static int clash;"]), min_size=12, max_size=12))
+def test_a_group_registers_in_link_order_with_nothing_left_out_between(order, texts):
+    footprints = {f"src/{index}.cpp": scan(text) for index, text in enumerate(texts)}
+    turns = {file: turn for file, turn in zip(footprints, order, strict=True) if turn < 9}
+    runs = [[turns[file] for file in group if file in turns] for group in pack(footprints, footprints, turns)]
+    assert [turn for run in sorted(runs) for turn in run] == list(range(9))
 
 
 def test_a_failed_group_is_cut_at_the_file_with_the_error():

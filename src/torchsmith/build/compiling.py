@@ -18,8 +18,13 @@ _LEARNT = "unity.txt"
 _FEW_EDITS = 20
 
 
+def bring_up_to_date(job: Job, tree: Path) -> None:
+    """Runs the generators whose output CMake reads, and then CMake if it has to."""
+    job.work.log("torch").run(["ninja", "build.ninja"], env=job.env, cwd=tree / "build")
+
+
 def open_ninja(job: Job, tree: Path) -> NinjaFile:
-    job.work.log("torch").run(["ninja", "build.ninja"], env=job.env, cwd=tree / "build")  # CMake may have to run again.
+    bring_up_to_date(job, tree)
     return NinjaFile(tree, Costs.of(job.plan.sources.release))
 
 
@@ -34,7 +39,7 @@ def groups_for(job: Job, ninja: NinjaFile) -> list[Group]:
     starts = {part[0] for report in reports for part in parse_groups(report.read_text())}
     groups = [part for group in groups for part in cut_before(group, starts)]
     if len(job.mirrored.edited) <= _FEW_EDITS:  # A file that is being worked on is soon compiled again.
-        groups = [part for group in groups for part in take_out(group, job.mirrored.edited)]
+        groups = ninja.groups(part for group in groups for part in take_out(group, job.mirrored.edited))
     files.write_text(job.work.kept / _LEARNT, format_groups(groups))
     for report in reports:
         report.unlink()

@@ -49,6 +49,7 @@ def _configure(job: Job, tree: Path) -> None:
     env = job.env | {"CCACHE_STATSLOG": os.devnull}  # CMake's own probes are not part of the build.
     job.work.log("configure").run(command, env=env, cwd=tree, on_line=lines.append)
     _compare(job, lines, "configure")
+    compiling.bring_up_to_date(job, tree)  # ATen's headers are only generated now.
     align_times(list(tree.glob("build/aten/src/ATen/ops/*.h")))
 
 

@@ -8,6 +8,9 @@ from pathlib import PurePosixPath
 from torchsmith.unity.scan import Footprint
 
 Group = tuple[str, ...]
+# For each file that registers operators, its place in the link among all that may. TorchScript tries overloads
+# in the order of their registration, so a group may only hold such files if their turns follow one another.
+Turns = Mapping[str, int]
 
 MAX_FILES = 20
 MAX_CUDA_FILES = 12
@@ -18,7 +21,7 @@ MAX_KERNEL_BYTES = 110_000
 _CUDA_SWITCHES = frozenset({"USE_CUDA", "USE_CUDNN", "AT_CUDA_ENABLED", "AT_CUDNN_ENABLED"})
 
 
-def pack(files: Iterable[str], footprints: Mapping[str, Footprint]) -> list[Group]:
+def pack(files: Iterable[str], footprints: Mapping[str, Footprint], turns: Turns) -> list[Group]:
     """Groups files that are compiled with the same flags. Every file lands in exactly one group."""
     alike: dict[object, list[str]] = defaultdict(list)
     for file in files:
@@ -28,7 +31,7 @@ def pack(files: Iterable[str], footprints: Mapping[str, Footprint]) -> list[Grou
     groups: list[Group] = []
     for members in alike.values():
         members.sort(key=lambda file: (len(footprints[file].open_namespaces), file))
-        groups += first_fit(members, footprints)
+        groups += first_fit(members, footprints, turns)
     return groups
 
 
@@ -37,15 +40,21 @@ def _area(file: str) -> tuple[str, ...]:
     return PurePosixPath(file).parent.parts[: 3 if file.startswith(("torch/csrc/jit/", "torch/csrc/api/")) else 2]
 
 
-def first_fit(files: Sequence[str], footprints: Mapping[str, Footprint]) -> list[Group]:
+def first_fit(files: Sequence[str], footprints: Mapping[str, Footprint], turns: Turns) -> list[Group]:
     groups: list[list[str]] = []
     for file in files:
-        home = next((group for group in groups if _may_join(group, file, footprints)), None)
+        homes = (group for group in groups if _is_next(group, file, turns) and _may_join(group, file, footprints))
+        home = next(homes, None)
         if home is None:
             groups.append([file])
         else:
             home.append(file)
     return [tuple(group) for group in groups]
+
+
+def _is_next(group: Sequence[str], file: str, turns: Turns) -> bool:
+    taken = [turns[member] for member in group if member in turns]
+    return file not in turns or not taken or taken[-1] + 1 == turns[file]
 
 
 def _may_join(group: Sequence[str], file: str, footprints: Mapping[str, Footprint]) -> bool:

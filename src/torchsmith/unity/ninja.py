@@ -11,7 +11,7 @@ from pathlib import Path
 
 from torchsmith import files
 from torchsmith.unity.costs import Costs, step_name
-from torchsmith.unity.groups import Group, first_fit, pack
+from torchsmith.unity.groups import Group, Turns, first_fit, pack
 from torchsmith.unity.scan import Footprint, scan
 
 _MARK = "# Combined by torchsmith. CMake's own file is build.separate.ninja.\n"
@@ -19,8 +19,6 @@ _EDGE = re.compile(r"^build (\S+\.o): ((?:CXX|CUDA)_COMPILER\S+) (\S+)(.*)\n((?:
 _FLAGS = re.compile(r"^  (?:DEFINES|FLAGS|INCLUDES) = .*", re.M)
 # PyTorch compiles a CPU kernel once for each instruction set, through a file that only includes it.
 _FORWARDER = re.compile(r'\s*#include "(/[^"]+)"\s*')
-# TorchScript tries overloads in the order of their registration, which follows the link order.
-_ORDER_MATTERS = re.compile(r"/register_\w+\.cpp$")
 
 
 @dataclass(frozen=True)
@@ -68,11 +66,11 @@ class NinjaFile:
         groups = [
             part
             for group in known
-            for part in first_fit([file for file in group if file in self._footprints], self._footprints)
+            for part in first_fit([file for file in group if file in self._footprints], self._footprints, self._turns)
         ]
         placed = {file for group in groups for file in group}
         for edges in self._edges_by_flags:
-            groups += pack([file for file in edges if file not in placed], self._footprints)
+            groups += pack([file for file in edges if file not in placed], self._footprints, self._turns)
             placed.update(edges)
         return groups
 
@@ -81,6 +79,7 @@ class NinjaFile:
         combined: dict[str, Group] = {}
         sources: dict[str, Path] = {}
         dropped: set[str] = set()
+        linked_as: dict[str, str] = {}
         self.members = {}
         for group in groups:
             for edges in self._edges_by_flags:
@@ -90,6 +89,8 @@ class NinjaFile:
                     output = edges[members[0]].output
                     sources[output] = self._write_unit(members)
                     dropped.update(edges[file].output for file in members[1:])
+                    place = next((file for file in members if file in self._turns), members[0])
+                    linked_as |= {edges[file].output: f" {output}" if file == place else "" for file in members}
                     if len(members) > 1:
                         combined[output], self.members[output] = group, members
 
@@ -103,7 +104,7 @@ class NinjaFile:
         # Among steps that are ready, ninja takes the first in the file. A long one must not be left for last.
         longest_first = "\n".join(steps[output] for output in sorted(steps, key=lambda output: -self.seconds[output]))
         text = f"{_EDGE.sub('', self._separate_text)}\n{longest_first}"
-        text = re.sub(r" (\S+\.o)(?=\s)", lambda word: "" if word[1] in dropped else word[0], text)
+        text = re.sub(r" (\S+\.o)(?=\s)", lambda word: linked_as.get(word[1], word[0]), text)
         files.write_text(self._file, _MARK + text)
         return combined
 
@@ -127,7 +128,7 @@ class NinjaFile:
             forwarder = _FORWARDER.fullmatch(path.read_text()) if small else None
             if forwarder:
                 path = Path(os.path.normpath(forwarder[1]))
-            may_join = self._is_written_by_hand(path) and not _ORDER_MATTERS.search(source)
+            may_join = self._is_written_by_hand(path)
             if may_join or (forwarder and path.is_relative_to(self._tree) and path.is_file()):
                 file = str(path.relative_to(self._tree))
                 flags = (rule, inputs, *_FLAGS.findall(variables)) if may_join else (output,)
@@ -137,6 +138,20 @@ class NinjaFile:
     def _is_written_by_hand(self, path: Path) -> bool:
         inside = path.is_relative_to(self._tree) and not path.is_relative_to(self.folder)
         return inside and "generated" not in path.relative_to(self._tree).parts and path.is_file()
+
+    @cached_property
+    def _turns(self) -> Turns:
+        """CMake writes the compile steps in link order. A generated file is not scanned, so it may register too."""
+        sources = {edge.output: file for edges in self._edges_by_flags for file, edge in edges.items()}
+        turns: dict[str, int] = {}
+        turn = 0
+        for output, *_ in _EDGE.findall(self._separate_text):
+            file = sources.get(output)
+            if file is None or self._footprints[file].registers_operators:
+                turn += 1
+                if file:  # One that is linked twice has two turns, so it gets one that no other follows.
+                    turns[file] = -2 * turn if file in turns else turn
+        return turns
 
     @cached_property
     def _footprints(self) -> dict[str, Footprint]:

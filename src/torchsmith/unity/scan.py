@@ -11,6 +11,7 @@ _DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(\w+)[ \t]*((?:.*\\\n)*.*)", re.M)
 _TOKEN = re.compile(r"[A-Za-z_]\w*|\d[\w.']*|::|->|\S")
 _STICKY_PRAGMA = re.compile(r"(GCC\s+(optimize|target|visibility)|pack|STDC)\b")
 _INCLUDES_SOURCE = re.compile(r"""^[ \t]*#[ \t]*include\s*[<"][^>"]*\.(cpp|cc|cu|c)[>"]""", re.M)
+_REGISTERS_OPERATORS = re.compile(r"\bTORCH_LIBRARY(_\w+)?\s*\(|\bRegisterOperators\b")
 _TYPE_WORDS = {"struct", "class", "enum", "union"}
 _PRIVATE_WORDS = _TYPE_WORDS | {"static", "inline", "constexpr", "template", "using", "typedef"}
 _KEYWORDS = _PRIVATE_WORDS | {
@@ -29,6 +30,7 @@ class Footprint:
     macros: tuple[str, ...]
     header_switches: tuple[str, ...]  # macros set ahead of an #include, which may change that header
     must_stay_alone: bool
+    registers_operators: bool
 
     def disturbs(self, other: "Footprint") -> bool:
         names = self.private_names | {name for name, _ in self.aliases - other.aliases}
@@ -77,6 +79,7 @@ def scan(text: str) -> Footprint:
         macros=tuple(dict.fromkeys(macros)),
         header_switches=tuple(sorted(switches)),
         must_stay_alone=alone,
+        registers_operators=bool(_REGISTERS_OPERATORS.search(code)),
     )
 
 

@@ -1,5 +1,6 @@
 """All output. Results go to standard output; progress, warnings and errors go to standard error."""
 
+import bisect
 import json
 import re
 import sys
@@ -57,16 +58,20 @@ def duration(seconds: float) -> str:
 
 
 class _Estimate:
+    """Goes by the pace in the later half of the time so far, because cache hits can make the start look quick."""
+
     def __init__(self) -> None:
-        self._started = self._updated = time.monotonic()
+        self._shares = [(time.monotonic(), 0.0)]
         self._done = 0
 
     def time_left(self, done: int, total: int, share: float | None) -> str:
         if done < self._done:  # A new count has begun, as for each of torchvision's extensions.
-            self._started = self._updated
-        self._done, self._updated = done, time.monotonic()
-        share = share or (done and done / total)
-        return f"about {duration((self._updated - self._started) * (1 - share) / share)} left" if share else ""
+            self._shares = [(self._shares[-1][0], 0.0)]
+        now, share, self._done = time.monotonic(), share or (done and done / total), done
+        halfway = (self._shares[0][0] + now) / 2
+        since, before = self._shares[bisect.bisect(self._shares, halfway, key=lambda entry: entry[0]) - 1]
+        self._shares.append((now, share))
+        return f"about {duration((now - since) * (1 - share) / (share - before))} left" if share > before else ""
 
 
 @contextmanager
@@ -80,7 +85,7 @@ def progress(label: str) -> Iterator[Progress]:
         left = time_left(done, total, share)
         if time.monotonic() - last_line >= _PLAIN_PROGRESS_SECONDS:
             last_line = time.monotonic()
-            say(f"  {label}: {done}/{total}, {left}")
+            say(f"  {label}: {done}/{total}, {left}".removesuffix(", "))
 
     if not sys.stderr.isatty():
         yield print_line

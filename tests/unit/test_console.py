@@ -14,3 +14,16 @@ def test_time_left_follows_the_current_count(monkeypatch, capsys):
         "about 0 s left",
         "about 90 s left",
     ]
+
+
+def test_cache_hits_at_the_start_do_not_shorten_the_time_left(monkeypatch, capsys):
+    clock = [0]
+    monkeypatch.setattr(time, "monotonic", lambda: clock[0])
+    hits, misses = [(step / 10, step) for step in range(1, 81)], [(68, 81), (128, 82)]
+    with console.progress("compiling") as advance:
+        for clock[0], done in hits + misses:
+            advance(done, 100)
+    assert capsys.readouterr().err.splitlines() == [
+        "  compiling: 81/100, about 19 min left",
+        "  compiling: 82/100, about 18 min left",
+    ]

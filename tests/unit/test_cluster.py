@@ -79,5 +79,5 @@ def test_kept_costs_are_those_of_the_kept_groups(path):
     firsts = {(PurePosixPath(group[0]).name.partition(".")[0], len(group)) for group in kept}
     steps = (re.search(r"([^/.]+)[^/]* of (\d+) files$", step) for step in costs.Costs.of(path.stem).measured)
     measured = {(step[1], int(step[2])) for step in steps if step}
-    # A kernel that lacks an AVX-512 form makes that form's group smaller.
-    assert len(measured & firsts) > 0.8 * len(measured)
+    # A CPU build leaves out the CUDA files of a few groups.
+    assert len(measured & firsts) > 0.95 * len(measured)

@@ -54,7 +54,7 @@ def outcomes(folder, pytest_arguments):
         report = Path(scratch, "junit.xml")
         command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", f"--junitxml={report}"]
         code = subprocess.call([*command, *pytest_arguments, *UPSTREAM_TESTS], cwd=folder)
-        if code > 1:
+        if code > 1 or not report.exists():
             sys.exit(f"pytest ended with {code} before it had run the tests")
         cases = ElementTree.parse(report).iter("testcase")
         return {f"{case.get('classname')}.{case.get('name')}": outcome(case) for case in cases}

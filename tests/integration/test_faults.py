@@ -74,9 +74,10 @@ def test_stopped_at_every_point_of_a_session(site, tmp_path, number, code):
 @pytest.mark.parametrize(("place", "size"), [("scratch", "40k"), ("scratch", "20m"), ("dist", "1m")])
 def test_a_full_disk_is_named_and_the_next_run_finishes(site, place, size):
     (site.folder / place).mkdir()
+    # A plain remount repeats the mount's uid=, which an ordinary user's namespace does not know.
     script = f"""mount -t tmpfs -o size={size} none {place}
         "$@" > first.txt 2>&1; echo $? >> first.txt
-        mount -o remount,size=2g {place} && "$@" """
+        mount --options-mode ignore -o remount,size=2g {place} && "$@" """
     build = [*COMMAND, "build", "--session", CPU, "--scratch", site.folder / "scratch"]
     assert "2 tests passed" in run([*OWN_MOUNTS, "sh", "-c", script, "-", *build], site.folder, site.env).ok().err
     first = (site.folder / "first.txt").read_text()

@@ -53,6 +53,7 @@ def _unpack_without_large_static_libraries(package, destination):
         subprocess.Popen(command, stdout=subprocess.PIPE) as tool,
         tarfile.open(fileobj=tool.stdout, mode="r|", bufsize=1 << 20) as tar,
     ):
+        tar.extraction_filter = getattr(tarfile, "tar_filter", None)  # Debian 12's Python 3.11.2 has no filters.
         for member in tar:
             if not (member.name.endswith(".a") and member.size > 5e6):
-                tar.extract(member, destination, filter="tar")
+                tar.extract(member, destination)

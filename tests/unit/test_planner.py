@@ -170,6 +170,17 @@ def test_jobs_follow_cores_and_memory(cores, memory, jobs):
     assert make_plan(request("build-cpu-gcc12", "2.6.0"), machine(cores=cores, memory_gb=memory)).jobs == jobs
 
 
+@pytest.mark.parametrize(
+    ("memory", "asked", "jobs", "advice"),
+    [(64, None, 20, None), (9, None, 2, None), (8, None, 1, None), (8, 2, 2, "Lower --jobs"), (5, None, 1, "add swap")],
+)
+def test_a_cuda_build_keeps_memory_for_the_files_that_outgrow_a_job(memory, asked, jobs, advice):
+    wanted = request("build-cuda130-gcc12", "2.6.0", profile="lean", jobs=asked)
+    plan = make_plan(wanted, machine("H100", cores=64, memory_gb=memory))
+    about_memory = [warning for warning in plan.warnings if "memory" in warning]
+    assert plan.jobs == jobs and [advice in warning for warning in about_memory] == ([True] if advice else [])
+
+
 def test_a_gpu_newer_than_the_toolkit_runs_code_of_its_own_major_version():
     assert make_plan(request("build-cuda111-gcc9", "1.9.0"), machine("RTX 4090")).cuda.architectures == ("8.6",)
 

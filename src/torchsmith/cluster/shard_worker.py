@@ -14,7 +14,7 @@ from torchsmith.build import compiling, ninja_output
 from torchsmith.cluster.shards import Split, Step
 from torchsmith.errors import CommandError, RefusedError, UsageError
 from torchsmith.host import resources
-from torchsmith.plan.planner import jobs_that_fit
+from torchsmith.plan.jobs import Appetite
 from torchsmith.process import Log
 from torchsmith.toolchain import environment
 from torchsmith.unity import costs
@@ -31,10 +31,11 @@ def run(path: Path, number: int, jobs: int | None, workspace: Workspace) -> None
     plan = tables.load_json(Split, path)
     if not 1 <= number <= len(plan.shards):
         raise UsageError(f"{path} has shards 1 to {len(plan.shards)}, not {number}")
-    jobs = jobs or jobs_that_fit(plan.profile, resources.cores(), resources.memory_gb())
+    steps = list(plan.shards[number - 1])
+    appetite = Appetite.of(plan.profile, with_cuda=any(step.source.endswith(".cu") for step in steps))
+    jobs = jobs or appetite.jobs_that_fit(resources.cores(), resources.memory_gb())
     worker, started = Worker(plan, jobs, Log(path.with_name(f"{path.stem}-{number}.log"))), time.monotonic()
     with usage.running(workspace.home):
-        steps = list(plan.shards[number - 1])
         while steps:
             steps = worker.compile(steps)
             if worker.parts:

@@ -11,6 +11,7 @@ from torchsmith.facts.patchsets import PatchSet
 from torchsmith.host.compilers import Compiler
 from torchsmith.host.machine import Host
 from torchsmith.plan import blas, compatibility, cuda
+from torchsmith.plan.jobs import Appetite, choose_jobs
 from torchsmith.plan.model import CudaPlan, Estimate, Notes, Packages, Plan, Request
 from torchsmith.versions import key, major
 
@@ -63,7 +64,7 @@ def make_plan(request: Request, host: Host) -> Plan:
         specs += [f"gxx_impl_{platform}={session.gcc}", f"sysroot_{platform}={sysroot}"]
     extras = (*(part for rule in rules for part in rule.parts), *(recipe.toolchain if recipe else ()))
     label = "tools" if options.toolchain == "host" else f"gcc{session.gcc}"
-    jobs = _jobs(options.jobs, now.profile, host, notes)
+    jobs = choose_jobs(options.jobs, Appetite.of(now.profile, with_cuda=cuda_plan is not None), host, notes)
     estimate = _estimate(now.profile, cuda_plan, jobs, host, notes)
     return Plan(
         session=session.name,
@@ -204,20 +205,6 @@ def _local_version(request: Request, skipped: Sequence[PatchSet]) -> str:
     text = ".".join(str(int(part)) if part.isdecimal() else part for part in parts)
     # File names end at 255 bytes, and the version is part of several.
     return text if len(text) <= 80 else f"{text[:68].rstrip('.')}x{hashlib.sha256(text.encode()).hexdigest()[:8]}"
-
-
-def jobs_that_fit(profile: str, cores: int, memory_gb: float) -> int:
-    return max(1, min(cores, int(memory_gb / catalog.build().costs["memory_gb_per_job"][profile])))
-
-
-def _jobs(asked: int | None, profile: str, host: Host, notes: Notes) -> int:
-    per_job = catalog.build().costs["memory_gb_per_job"][profile]
-    jobs = asked or jobs_that_fit(profile, host.cores, host.memory_gb)
-    reason = f"{host.cores} cores, and {host.memory_gb:.0f} GB of memory at {per_job:g} GB a job"
-    notes.choose("jobs", jobs, "--jobs" if asked else reason)
-    if jobs * per_job > host.memory_gb:
-        notes.warnings.append(f"{jobs} jobs may need more than the machine's {host.memory_gb:.1f} GB of memory.")
-    return jobs
 
 
 def _estimate(profile: str, cuda_plan: CudaPlan | None, jobs: int, host: Host, notes: Notes) -> Estimate:

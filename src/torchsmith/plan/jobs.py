@@ -1,0 +1,37 @@
+"""How many compilers may run at once."""
+
+from dataclasses import dataclass
+
+from torchsmith.facts import catalog
+from torchsmith.host.machine import Host
+from torchsmith.plan.model import Notes
+
+
+@dataclass(frozen=True)
+class Appetite:
+    """The memory that a build's compilers take."""
+
+    per_job_gb: float
+    spare_gb: float
+
+    @classmethod
+    def of(cls, profile: str, *, with_cuda: bool) -> "Appetite":
+        costs = catalog.build().costs
+        return cls(costs["memory_gb_per_job"][profile], costs["memory_gb_spare"]["cuda" if with_cuda else "cpu"])
+
+    def jobs_that_fit(self, cores: int, memory_gb: float) -> int:
+        return max(1, min(cores, int((memory_gb - self.spare_gb) / self.per_job_gb)))
+
+
+def choose_jobs(asked: int | None, appetite: Appetite, host: Host, notes: Notes) -> int:
+    jobs = asked or appetite.jobs_that_fit(host.cores, host.memory_gb)
+    reason = f"{host.cores} cores, and {host.memory_gb:.0f} GB of memory at {appetite.per_job_gb:g} GB a job"
+    reason += f", with {appetite.spare_gb:g} GB spare for nvcc" if appetite.spare_gb else ""
+    notes.choose("jobs", jobs, "--jobs" if asked else reason)
+    needed = jobs * appetite.per_job_gb + appetite.spare_gb
+    if needed > host.memory_gb:
+        way_out = "Lower --jobs." if jobs > 1 else "Ask for more, or add swap."
+        notes.warnings.append(
+            f"With --jobs {jobs} the build may need {needed:g} GB of memory, and has {host.memory_gb:.1f}. {way_out}"
+        )
+    return jobs

@@ -5,6 +5,7 @@ Each case has a build tree of its own under --folder. A case that is interrupted
 
 import argparse
 import os
+import re
 import resource
 import sys
 import threading
@@ -26,9 +27,11 @@ from torchsmith.cluster import shard_worker, shards  # noqa: E402
 from torchsmith.errors import StepError, UsageError  # noqa: E402
 from torchsmith.host.resources import read  # noqa: E402
 from torchsmith.plan import session as sessions  # noqa: E402
+from torchsmith.unity import costs  # noqa: E402
 from torchsmith.workspace import Workspace  # noqa: E402
 
 Figures = dict[str, float]
+_UNIT_STEP = re.compile(r"^build (\S+\.o): \S+ \S*/unity_", re.M)
 
 
 @dataclass(frozen=True)
@@ -38,36 +41,51 @@ class Bench:
     folder: Path
     edited: str
     every: int
+    only: str
 
     def order_for(self, tree: str, cache: str, until: options.Step) -> Order:
         own = options.Options(scratch=str(self.folder / tree), until=until, set=(f"CCACHE_DIR={self.folder / cache}",))
         return replace(self.order, options=own.over(self.order.options))
 
+    def with_baseline_cache(self, tree: str, until: options.Step) -> Order:
+        """In depend mode ccache runs no preprocessor of its own, so filling the cache does not slow the baseline."""
+        order = self.order_for(tree, "baseline-cache", until)
+        return replace(order, options=options.Options(set=("CCACHE_DEPEND=1",)).over(order.options))
+
     def build(self, order: Order) -> Figures:
         """From configuring to the torch wheel, which is what the baseline does."""
         figures: Figures = {}
-
-        def note(job: Job) -> None:
-            figures["seconds"] = job.work.steps["torch"]["seconds"]
-            seconds = _object_seconds(job)
-            figures["compile_seconds"] = sum(seconds.values())
-            figures["cpp_seconds"] = sum(seconds[name] for name in seconds if name.endswith((".cpp.o", ".cc.o")))
-
-        runner.run_session(order, note)
+        runner.run_session(order, lambda job: figures.update(_times(job, "torch")))
         return figures
 
-    def baseline(self) -> Figures:
-        figures: Figures = {}
-
+    def _run_baseline(self, then: Callable[[Job], None]) -> None:
         def upstream(job: Job) -> None:
-            env = {name: value for name, value in job.env.items() if not name.endswith("_COMPILER_LAUNCHER")}
-            env |= {"LDFLAGS": env["LDFLAGS"].replace("-fuse-ld=mold", ""), "CCACHE_DISABLE": "1"}
+            env = job.env | {"LDFLAGS": job.env["LDFLAGS"].replace("-fuse-ld=mold", "")}
             command = (job.toolchain.python, "setup.py", "bdist_wheel", "--dist-dir", self.folder / "baseline-wheel")
             tree, log = job.work.path / "pytorch", job.work.log("baseline")
             job.work.once("baseline", job.build_inputs, lambda: log.run(command, env=env, cwd=tree))
-            figures["seconds"] = job.work.steps["baseline"]["seconds"]
+            then(job)
 
-        runner.run_session(self.order_for("baseline", "unused-cache", "toolchain"), upstream)
+        runner.run_session(self.with_baseline_cache("baseline", "toolchain"), upstream)
+
+    def baseline(self) -> Figures:
+        figures: Figures = {}
+        self._run_baseline(lambda job: figures.update(_times(job, "baseline")))
+        return figures
+
+    def twin(self) -> Figures:
+        """Our wheel, to compare with the baseline's. A step that is the same in both keeps its object and its time."""
+        theirs: Figures = {}
+        figures: Figures = {}
+
+        def note(job: Job) -> None:
+            own = _UNIT_STEP.findall(read(job.work.path / "pytorch/build/build.ninja"))
+            steps = _object_seconds(job)
+            figures["seconds"] = job.work.steps["torch"]["seconds"]
+            figures["compile_seconds"] = sum(steps[name] if name in own else theirs[name] for name in steps)
+
+        self._run_baseline(lambda job: theirs.update(_object_seconds(job)))
+        runner.run_session(self.with_baseline_cache("twin", "torch"), note)
         return figures
 
     def sample(self) -> Figures:
@@ -76,18 +94,30 @@ class Bench:
 
         def measure(job: Job) -> None:
             tree = torch_step.configure(job)
-            steps = sorted(shards.compile_steps(job, tree), key=lambda step: (step.seconds, step.output))
+            steps = [step for step in shards.compile_steps(job, tree) if self.only in step.output]
+            if not steps:
+                raise UsageError(f"no object file has {self.only!r} in its path", "Give --only a part of one, as cuda.")
+            steps.sort(key=lambda step: (step.seconds, step.output))
             chosen = steps[min(self.every, len(steps)) // 2 :: self.every]
-            split = shards.Split(str(tree), job.plan.profile, job.env | {"CCACHE_DISABLE": "1"}, ())
-            worker = shard_worker.Worker(split, job.plan.jobs, job.work.log("sample"))
-            worker.compile(chosen)
-            if worker.failed:
-                raise StepError(f"{worker.failed} files did not compile", f"The log is {worker.log.path}")
-            figures["seconds"] = round(sum(worker.seconds.values()) * len(steps) / len(chosen), 1)
+            seconds = self._time_steps(job, tree, chosen)
+            figures["seconds"] = round(sum(seconds[step.output] for step in chosen) * len(steps) / len(chosen), 1)
 
         order = self.order_for("sample", "unused-cache", "preflight")
         runner.run_session(replace(order, options=replace(order.options, no_unity=True)), measure)
         return figures
+
+    def _time_steps(self, job: Job, tree: Path, steps: list[shards.Step]) -> Figures:
+        """Each time is kept, so a later sample only compiles what no earlier one has."""
+        kept = self.folder / "sample.costs"
+        split = shards.Split(str(tree), job.plan.profile, job.env | {"CCACHE_DISABLE": "1"}, ())
+        worker = shard_worker.Worker(split, job.plan.jobs, job.work.log("sample"), costs.parse(read(kept)))
+        try:
+            worker.compile([step for step in reversed(steps) if step.output not in worker.seconds])
+        finally:
+            files.write_text(kept, costs.format_costs(worker.seconds))
+        if worker.failed:
+            raise StepError(f"{worker.failed} files did not compile", f"The log is {worker.log.path}")
+        return worker.seconds
 
     def cold(self) -> Figures:
         return self.build(self.order_for("cold", "cache", "torch"))
@@ -126,6 +156,7 @@ class Bench:
 
 CASES: dict[str, Callable[[Bench], Figures]] = {
     "baseline": Bench.baseline,
+    "twin": Bench.twin,
     "sample": Bench.sample,
     "cold": Bench.cold,
     "warm": Bench.warm,
@@ -145,6 +176,15 @@ def _timed(action: Callable[[], object]) -> Figures:
 def _object_seconds(job: Job) -> Figures:
     rows = [line.split("\t") for line in read(job.work.path / "pytorch/build/.ninja_log").splitlines()[1:]]
     return {row[3]: (int(row[1]) - int(row[0])) / 1e3 for row in rows if row[3].endswith(".o")}
+
+
+def _times(job: Job, step: str) -> Figures:
+    seconds = _object_seconds(job)
+    return {
+        "seconds": job.work.steps[step]["seconds"],
+        "compile_seconds": sum(seconds.values()),
+        "cpp_seconds": sum(seconds[name] for name in seconds if name.endswith((".cpp.o", ".cc.o"))),
+    }
 
 
 @contextmanager
@@ -173,6 +213,9 @@ def _memory(figures: Figures) -> Iterator[None]:
 def _ratio(case: str, results: dict[str, Figures]) -> str:
     if case in ("cold", "warm") and "baseline" in results:
         return f"{results[case]['seconds'] / results['baseline']['seconds']:.3f} of the baseline"
+    if case == "twin" and "baseline" in results:
+        share = results[case]["compile_seconds"] / results["baseline"]["compile_seconds"]
+        return f"compiles in {share:.3f} of the baseline's time"
     if case == "sample" and "cold" in results:
         return f"cold compiles in about {results['cold']['compile_seconds'] / results[case]['seconds']:.2f} of this"
     if case == "after-cpu" and "cold" in results:
@@ -188,18 +231,20 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, help="for the trees and the figures; delete it to measure afresh")
     parser.add_argument("--edit", default="aten/src/ATen/native/Activation.cpp", help="the file that `edit` changes")
     parser.add_argument("--every", type=int, default=10, help="`sample` compiles one file in so many")
+    parser.add_argument("--only", default="", help="`sample` takes only the object files with this in their path")
     asked, arguments = parser.parse_args(sys.argv[1:split]), sys.argv[split + 1 :]
     order = Order.place(asked.session, options.parse_arguments(arguments), Workspace.at(Path.cwd()))
     folder = (asked.folder or order.workspace.own("bench") / order.session.name).resolve()
-    bench, record = Bench(order, arguments, folder, asked.edit, max(1, asked.every)), folder / "figures.json"
+    bench = Bench(order, arguments, folder, asked.edit, max(1, asked.every), asked.only)
+    record = folder / "figures.json"
     results: dict[str, Figures] = files.read_json(record).get("cases", {})
     for case in asked.cases:
         # The long cases are measured once: their trees are warm afterwards.
-        if case not in results or case in ("edit", "unchanged", "list"):
+        if case not in results or case in ("sample", "edit", "unchanged", "list"):
             figures: Figures = {}
             with _memory(figures):
                 figures.update(CASES[case](bench))
-            results[case] = figures
+            results[f"sample of {asked.only}" if case == "sample" and asked.only else case] = figures
             files.write_json(record, {"format": 1, "cases": results})
     console.result_table(
         (

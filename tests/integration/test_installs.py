@@ -124,20 +124,28 @@ def test_no_color(folder, no_color):
 def test_the_benchmark_measures_against_upstreams_own_build(tmp_path, github):
     (tmp_path / "site").mkdir()
     site = Site(tmp_path / "site", github)
-    cases = ["baseline", "cold", "warm", "sample", "after-cpu", "edit", "unchanged", "list"]
+    cases = ["baseline", "cold", "warm", "twin", "sample", "after-cpu", "edit", "unchanged", "list"]
     where = ["--session", "build-cuda130-gcc12", "--folder", tmp_path / "bench", "--edit", "csrc/dot.cpp"]
     flags = ["--profile", "lean", "--arch", "9.0", "--until", "torch"]
-    table = (
-        run([sys.executable, PROJECT / "scripts/benchmark.py", *cases, *where, "--", *flags], site.folder, site.env)
-        .ok()
-        .out
-    )
-    assert [line.split()[0] for line in table.splitlines()] == cases and table.count("of the baseline") == 2
+
+    def bench(*words):
+        return run(
+            [sys.executable, PROJECT / "scripts/benchmark.py", *words, *where, "--", *flags], site.folder, site.env
+        )
+
+    table = bench(*cases).ok().out
+    assert [line.split()[0] for line in table.splitlines()] == cases and table.count("of the baseline") == 3
     (baseline,), (cold,), (warm,) = (list(tmp_path.glob(f"bench/{case}/*/*/pytorch")) for case in cases[:3])
-    assert not re.search("ccache|mold|unity", (baseline / "build/build.ninja").read_text())
+    assert not re.search("mold|unity", (baseline / "build/build.ninja").read_text())
     assert re.search(r"^sample +(?!0\.0 )[\d.]+ s .* of this$", table, re.M)
     assert "cache_miss" not in (warm.parent / "ccache.log").read_text()
     assert b"torchsmith_bench" in (cold / "csrc/dot.cpp").read_bytes() and not git(
         site.folder / "pytorch", "status", "--short"
     )
+
+    kept, one_file = tmp_path / "bench/sample.costs", ("sample", "--every", "1", "--only", "dot.cpp")
+    bench(*one_file).ok()
+    kept.write_text(re.sub(r"^[\d.]+(?= .*dot\.cpp)", "77.0", kept.read_text(), flags=re.M))
+    assert re.search(r"^sample of dot.cpp +77.0 s", bench(*one_file).ok().out, re.M)
+    assert "no object file has 'absent'" in bench("sample", "--only", "absent").err
     site.remove_builds()

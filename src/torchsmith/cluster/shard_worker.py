@@ -77,9 +77,10 @@ class Worker:
             except CommandError:
                 if not failures.outputs:
                     raise
-            for report in Path(scratch).glob("*.times"):
-                step = steps[int(report.stem)]
-                self.seconds[costs.step_name(step.output, step.members)] = _seconds(report)
+            finally:
+                for report in Path(scratch).glob("*.times"):
+                    step = steps[int(report.stem)]
+                    self.seconds[costs.step_name(step.output, step.members)] = _seconds(report)
         return [
             part for name, text in failures.outputs.items() for part in self._parts(steps[int(Path(name).stem)], text)
         ]

@@ -5,7 +5,6 @@ import json
 import sys
 from pathlib import Path
 
-TOLERANCE = 0.03
 # nm's letters for inline functions, templates and their data. Each user compiles a copy, so none is promised.
 INLINE = ("W", "V", "u")
 
@@ -22,13 +21,9 @@ def symbols(record, inline):
 
 def compare(baseline, ours):
     """For each aspect, how many things the baseline has, and the differences."""
-    promised = symbols(baseline, inline=False)
-    ratios = {name: ours["seconds"][name] / seconds for name, seconds in baseline["seconds"].items()}
-    slower = [f"{name}: {ratio:.3f} times as long" for name, ratio in ratios.items() if ratio > 1 + TOLERANCE]
     tables = {aspect: (baseline[aspect], ours[aspect]) for aspect in ("schemas", "kernels", "tests")}
-    tables["symbols"] = (promised, symbols(ours, inline=False))
-    found = {aspect: (len(one), list(differing(one, other))) for aspect, (one, other) in tables.items()}
-    return {**found, "run times": (len(ratios), slower)}
+    tables["symbols"] = (symbols(baseline, inline=False), symbols(ours, inline=False))
+    return {aspect: (len(one), list(differing(one, other))) for aspect, (one, other) in tables.items()}
 
 
 def load(path):

@@ -1,11 +1,11 @@
 """Training steps of small models, which between them time the kernels, the dispatcher, autograd and TorchScript."""
 
+import json
+import sys
 import time
 
 import torch
 from torch import nn
-
-REPEATS = 30
 
 
 def many_small_steps(x):
@@ -27,15 +27,18 @@ def cases():
     }
 
 
-def time_all():
-    """The quickest of many steps on one thread. The models take turns, so that a busy moment spoils no one of them."""
+def serve():
+    """Lists the models. Then, for each name on standard input, runs one step on one thread and prints its time."""
     torch.set_num_threads(1)
     torch.manual_seed(0)
     steps = {name: (model, torch.randn(shape, requires_grad=True)) for name, (model, shape) in cases().items()}
-    quickest = dict.fromkeys(steps, float("inf"))
-    for _ in range(REPEATS):
-        for name, (model, batch) in steps.items():
-            started = time.perf_counter()
-            model(batch).sum().backward()
-            quickest[name] = min(quickest[name], time.perf_counter() - started)
-    return quickest
+    print(json.dumps(list(steps)), flush=True)
+    for line in sys.stdin:
+        model, batch = steps[line.strip()]
+        started = time.perf_counter()
+        model(batch).sum().backward()
+        print(time.perf_counter() - started, flush=True)
+
+
+if __name__ == "__main__":
+    serve()

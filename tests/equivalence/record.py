@@ -10,7 +10,6 @@ from collections import defaultdict
 from pathlib import Path
 from xml.etree import ElementTree
 
-import models
 import torch
 
 # Of test_jit.py, the classes for the compiler, the tracer, saving and loading, and the graph passes.
@@ -69,17 +68,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other arguments go to pytest.")
     parser.add_argument("output", type=Path)
     parser.add_argument("--tests", type=Path, help="PyTorch's test folder; without it, no upstream test is run")
-    parser.add_argument("--retime", action="store_true", help="only time the models again, and keep the best times")
     asked, others = parser.parse_known_args()
-    if asked.retime:
-        if not asked.output.exists():
-            sys.exit(f"There is no {asked.output} to retime. Run without --retime first.")
-        record = json.loads(asked.output.read_text())
-        record["seconds"] = {name: min(new, record["seconds"][name]) for name, new in models.time_all().items()}
-    else:
-        record = {"format": 1, "symbols": symbols(), "schemas": schemas(), "kernels": kernels()}
-        record["seconds"] = models.time_all()
-        record["tests"] = outcomes(asked.tests, others) if asked.tests else {}
+    record = {"format": 1, "symbols": symbols(), "schemas": schemas(), "kernels": kernels()}
+    record["tests"] = outcomes(asked.tests, others) if asked.tests else {}
     asked.output.write_text(json.dumps(record, indent=1, sort_keys=True))
 
 

@@ -16,6 +16,8 @@ import torch
 import torch.backends.mkldnn  # 1.4 does not import it by itself.
 from extensions import find_cmake, find_cxx, find_nvcc
 
+pytest_plugins = ["time_limit"]
+
 MANIFEST_PATH = os.environ.get("TORCHSMITH_MANIFEST")
 MANIFEST = json.loads(Path(MANIFEST_PATH).read_text()) if MANIFEST_PATH else None
 RELEASE = tuple(int(number) for number in re.findall(r"\d+", torch.__version__)[:2])

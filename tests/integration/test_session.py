@@ -117,6 +117,29 @@ def test_installed_wheels_use_their_own_libraries(site, cuda_build, hostile, tmp
     assert not list(tmp_path.glob("env/lib/*/site-packages/torch/lib/cuda/*"))
 
 
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        ("PyDLL(None).sleep(600)", "hung, and was stopped after 0:00:02"),
+        ("string_at(0)", "crashed (Segmentation fault)"),
+    ],
+)
+def test_a_test_that_hangs_with_the_gil_or_crashes_is_named(site, cpu_build, tmp_path, github, call, words):
+    copy = shutil.copytree(site.folder / "dist" / CPU / "latest", tmp_path / "copy")
+    suite = {
+        "torchsmith.toml": "[verify]\nsuite = 'suite'\n",
+        "suite/pytest.ini": "[pytest]\ntimeout = 2\n",
+        "suite/conftest.py": (PROJECT / "tests/gpu/time_limit.py").read_text(),
+        "suite/test_it.py": f"import ctypes\ndef test_fine(): pass\ndef test_stuck(): ctypes.{call}\n",
+    }
+    (tmp_path / "other").mkdir()
+    other = Site(tmp_path / "other", github, tag=None)
+    write(other.folder, suite)
+    stopped = other.run("verify", copy)
+    assert stopped.code == 1 and f"test_it.py::test_stuck {words}" in stopped.err
+    assert json.loads((copy / "manifest.json").read_text())["verification"]["ok"] is False
+
+
 def test_results_that_do_not_fit_are_refused(site, cpu_build, tmp_path):
     copy = shutil.copytree(site.folder / "dist" / CPU / "latest", tmp_path / "copy")
     next(copy.glob("torch-*.whl")).write_bytes(b"cut off")

@@ -19,6 +19,11 @@ from torchsmith.results.install import Interpreter
 from torchsmith.results.manifest import Results, Verification
 from torchsmith.toolchain import environment, python
 
+# faulthandler's words, where pytest had begun a test's line.
+_SUDDEN_END = re.compile(
+    r"(?:\S*/)?(?P<test>\S+::.+?) (?:Timeout \((?P<limit>[\d:]+)\)!|Fatal Python error: (?P<crash>.+))"
+)
+
 
 def verify(
     results: Results,
@@ -69,9 +74,7 @@ def verify(
         record = Verification(suite, passed, gpu, version, **counts)
         results.write(replace(manifest, gpu_verified=on_gpu and passed, verification=record))
     if failure:
-        cause = (
-            f"{len(failed)} tests failed:\n  {listing(failed)}" if failed else "the test suite did not run to its end"
-        )
+        cause = f"{len(failed)} tests failed:\n  {listing(failed)}" if failed else str(failure)
         raise CommandError(cause, log=failure.log, log_offset=failure.log_offset)
     if not counts["passed"]:
         raise StepError(f"no test in {workspace.suite} passed")
@@ -95,16 +98,21 @@ def _run_suite(
     python: Path, suite: Path, report: Path, cwd: Path, env: dict[str, str], log: Log
 ) -> CommandError | None:
     options = ["-v", "-rfEs", "-p", "no:cacheprovider", f"--junitxml={report}", f"--confcutdir={suite}"]
+    cause = "the test suite did not run to its end"
     with console.progress("tests") as advance:
 
         def follow(line: str) -> None:
+            nonlocal cause
+            if end := _SUDDEN_END.match(line):
+                how = f"crashed ({end['crash']})" if end["crash"] else f"hung, and was stopped after {end['limit']}"
+                cause = f"{end['test']} {how}. The log has the stack of each thread"
             if percent := re.search(r"\[ *(\d+)%\]$", line):
                 advance(int(percent[1]), 100)
 
         try:
             log.run([python, "-I", "-m", "pytest", *options, suite], env=env, cwd=cwd, on_line=follow)
         except CommandError as error:
-            return error
+            return CommandError(cause, log=error.log, log_offset=error.log_offset)
     return None
 
 

@@ -221,6 +221,12 @@ def test_where_the_log_cannot_tell_each_candidate_has_its_check():
     assert "`ldd " in found.findings[0].check and "`nm " in found.findings[1].check
 
 
+@pytest.mark.parametrize("file", ["../aten/src/ATen/cpu/vec/vec256.h", "../third_party/gloo/gloo/math.h", "ops/knn.h"])
+def test_an_extension_is_blamed_only_for_its_own_files(file):
+    found = dict(verdicts(f"{file}:253:16: error: invalid conversion from 'int (*)()' to 'int' [-fpermissive]"))
+    assert ("code-does-not-compile" in found) == (file == "ops/knn.h")
+
+
 def test_an_error_that_may_only_follow_from_the_first_is_doubted():
     later = "a.h:9:8: error: 'uint8_t' does not name a type\n"
     assert verdicts(later) == [("missing-cstdint-new-gcc", "likely")]

@@ -97,6 +97,14 @@ def test_c_and_assembly_have_a_cost_too(tmp_path):
     assert 0 < ninja.seconds["a.c.o"] == ninja.seconds["b.S.o"] < ninja.seconds["c.cpp.o"] / 10
 
 
+def test_short_cuda_files_are_expected_to_take_long_even_when_combined(tmp_path):
+    kernels, plain = tuple(f"{letter}.cu" for letter in "abcd"), tuple(f"{letter}.cpp" for letter in "efgh")
+    ninja = ninja_file(tmp_path, ["alone.cu", "single.cpp", *kernels, *plain], {})
+    ninja.combine([kernels, plain])
+    assert 0.7 < ninja.seconds["a.cu.o"] / (4 * ninja.seconds["alone.cu.o"]) < 1
+    assert ninja.seconds["e.cpp.o"] == ninja.seconds["single.cpp.o"] < ninja.seconds["alone.cu.o"] / 2
+
+
 @pytest.mark.parametrize(("seconds", "sizes"), [(200, [6]), (220, [3, 3]), (450, [2, 2, 2]), (5000, [1] * 6)])
 def test_a_group_that_outlasts_the_slowest_file_is_cut(tmp_path, seconds, sizes):
     names = tuple(f"{letter}.cu" for letter in "abcdef")

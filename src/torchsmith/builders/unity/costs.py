@@ -13,11 +13,12 @@ from torchsmith.facts import catalog
 _INCLUDED_SOURCE = re.compile(r'^#include "([^"]+\.(?:cpp|cc|cu))"', re.M)
 _MOST_CODE = 1_000_000  # A larger file is a table.
 _UNEVENNESS = 1.3
+_KERNEL_SECONDS = 24  # For each .cu file: a few lines there make a kernel for every type, so its size tells little.
 # (where, seconds for the headers, seconds for each 10 kB of code). The first that matches counts.
 _RATES = [
     (re.compile(pattern), headers, code)
     for pattern, headers, code in (
-        (r"\.cu$", 25, 8),
+        (r"\.cu$", 10, 3),
         (r"\.[cS]$", 0.3, 0.1),
         (r"/mkl-dnn/.*_autogen", 4, 0.4),
         (r"/mkl-dnn/", 4, 1.7),
@@ -66,7 +67,8 @@ def estimate(sources: Sequence[Path], tree: Path) -> float:
     ]
     rates = [next((headers, code) for where, headers, code in _RATES if where.search(name)) for name, _ in members]
     code = sum(rate * min(size, _MOST_CODE) / 10_000 for (_, rate), (_, size) in zip(rates, members, strict=True))
-    return max(headers for headers, _ in rates) + code
+    kernels = _KERNEL_SECONDS * sum(name.endswith(".cu") for name, _ in members)
+    return max(headers for headers, _ in rates) + code + kernels
 
 
 def _members(source: Path) -> list[Path]:

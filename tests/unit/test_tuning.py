@@ -6,6 +6,7 @@ import re
 import runpy
 import subprocess
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -13,9 +14,10 @@ from hypothesis import strategies as st
 
 from support.planning import machine, request
 from support.repositories import PROJECT, write
+from torchsmith.builders.compiling import Compilation
 from torchsmith.builders.tuning import Tuning
 from torchsmith.builders.unity.costs import Costs
-from torchsmith.builders.unity.groups import cut_evenly
+from torchsmith.builders.unity.groups import cut_evenly, format_groups
 from torchsmith.builders.unity.ninja import NinjaFile
 from torchsmith.cluster.shards import Step
 from torchsmith.core import files
@@ -110,6 +112,17 @@ def test_a_group_that_outlasts_the_slowest_file_is_cut(tmp_path, seconds, sizes)
     names = tuple(f"{letter}.cu" for letter in "abcdef")
     ninja = ninja_file(tmp_path, names, {"slowest.cu.o": 200, "a.cu.o of 6 files": seconds})
     assert list(map(len, ninja.groups([names]))) == sizes
+
+
+@pytest.mark.parametrize(("slow_part", "parts"), [(100, ["ab", "d", "ef"]), (300, ["ab", "d", "e", "f"])])
+def test_a_slow_group_is_still_cut_when_a_patch_takes_a_file_out(tmp_path, slow_part, parts):
+    names, tree = tuple(f"{letter}.cu" for letter in "abcdef"), tmp_path / "tree"
+    ninja_file(tree, names, {})
+    write(tmp_path, {"2.6.txt": format_groups([names]), "2.6.sums": ""})
+    costs = Costs({"slowest.cu.o": 200, "a.cu.o of 6 files": 450, "e.cu.o of 2 files": slow_part})
+    site, log = SimpleNamespace(tree=tree, build=tree / "build", env={}), SimpleNamespace(run=lambda *_, **__: None)
+    compilation = Compilation(site, "all", log, costs, Tuning(), tmp_path / "2.6.txt", False, ["c.cu"], tmp_path)
+    assert ["".join(name[0] for name in group) for group in compilation.open()[1]] == [*parts, "c"]
 
 
 def test_a_slow_cuda_file_does_not_excuse_a_group_of_cpp():

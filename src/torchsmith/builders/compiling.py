@@ -60,7 +60,8 @@ class Compilation:
         self.ninja("build.ninja")  # Runs the generators whose output CMake reads, and then CMake if it has to.
         ninja = NinjaFile(self.site.tree, self.costs, self.tuning, self.debugging)
         alone = [*self.touched, *(self.debugging.names if self.debugging else ())]
-        known = trust.groups(self.checked_groups, self.site.tree, alone, parts) if self.checked_groups else []
+        checked, cut = self.checked_groups, ninja.within_the_longest_step
+        known = trust.groups(checked, self.site.tree, alone, parts, cut) if checked else []
         starts = {part[0] for path in self.cuts.glob(cuts_name("*")) for part in parse_groups(path.read_text())}
         pieces = (part for group in known for part in cut_before(group, starts))
         return ninja, [] if self.as_upstream else ninja.groups(pieces)

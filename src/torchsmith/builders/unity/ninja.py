@@ -97,7 +97,7 @@ class NinjaFile:
             for file, edge in edges.items():
                 defined[file] |= edge.defined
         groups = []
-        for group in (part for whole in known for part in self._within_the_longest_step(whole)):
+        for group in (part for whole in known for part in self.within_the_longest_step(whole)):
             # The #undef after a file would also remove the -D that its #ifndef gives way to.
             members = [
                 file for file in group if file in defined and defined[file].isdisjoint(macros_of(self._text(file)))
@@ -105,7 +105,7 @@ class NinjaFile:
             groups += first_fit(members, self._turns, lambda *_: True)
         return groups + [(file,) for file in sorted(set(defined).difference(*groups))]
 
-    def _within_the_longest_step(self, group: Group) -> list[Group]:
+    def within_the_longest_step(self, group: Group) -> list[Group]:
         """No number of cores is quicker than the slowest step, so no group may outlast the slowest single file."""
         outputs = (edges[group[0]].output for edges in self._edges_by_flags if group[0] in edges)
         return cut_evenly(group, max((self._costs.parts_for(step_name(name, group)) for name in outputs), default=1))

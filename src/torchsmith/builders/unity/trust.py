@@ -9,7 +9,7 @@ import hashlib
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
 from torchsmith.builders.unity.groups import Group, cut_evenly, parse_groups
@@ -22,14 +22,20 @@ _CODE = (".c", ".cc", ".cpp", ".cu", ".h", ".hpp", ".cuh", ".inc", ".inl", ".def
 _FILE_NAME = re.compile(rb'[<"]([\w./+-]+\.[a-z]{1,3})[>"]')
 
 
-def groups(checked: Path, tree: Path, touched: Collection[str], parts: int = 1) -> list[Group]:
+def groups(
+    checked: Path,
+    tree: Path,
+    touched: Collection[str],
+    parts: int = 1,
+    cut: Callable[[Group], list[Group]] = lambda group: [group],
+) -> list[Group]:
     """`touched` is what git knows to be changed. It counts for the folders that the sums do not cover.
 
-    What is left of a group that loses a file is cut into `parts`.
+    `cut` sees each group whole, as it was timed. What is left of one that then loses a file is cut into `parts`.
     """
     if not checked.with_suffix(".sums").exists():
         raise UsageError(f"{checked} has no .sums beside it", "Make them with scripts/propose_groups.py.")
-    listed = parse_groups(checked.read_text(encoding="utf-8-sig"))
+    listed = [part for whole in parse_groups(checked.read_text(encoding="utf-8-sig")) for part in cut(whole)]
     known = set(checked.with_suffix(".sums").read_text().split())
     changed = {name for name, digest in _sums(listed, tree, mirror.names(tree)).items() if digest not in known}
     changed.update(name for path in touched for name in ([path] if path.endswith(_CODE) else _code_under(tree, path)))

@@ -60,6 +60,7 @@ class Compilation:
         self.ninja("build.ninja")  # Runs the generators whose output CMake reads, and then CMake if it has to.
         ninja = NinjaFile(self.site.tree, self.costs, self.tuning, self.debugging)
         alone = [*self.touched, *(self.debugging.names if self.debugging else ())]
+        # `ninja.groups` cuts once more, for a part that was itself timed as too slow.
         checked, cut = self.checked_groups, ninja.within_the_longest_step
         known = trust.groups(checked, self.site.tree, alone, parts, cut) if checked else []
         starts = {part[0] for path in self.cuts.glob(cuts_name("*")) for part in parse_groups(path.read_text())}

@@ -183,4 +183,6 @@ def for_ccache(home: Path, work: Path) -> dict[str, str]:
         "CCACHE_NOHASHDIR": "1",
         "CCACHE_COMPILERCHECK": "content",
         "CCACHE_MAXSIZE": "25G",
+        # They change no object. Only the full profile has them, which would share nothing with the lean one.
+        "CCACHE_IGNOREOPTIONS": "-Wno-error=uninitialized -Wno-error=maybe-uninitialized",
     }

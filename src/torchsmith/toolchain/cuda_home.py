@@ -35,6 +35,7 @@ class CudaHome:
     cudnn: Library | None
     nccl: Library | None
     extras: Path | None  # the conda-forge prefix, which may hold cuDNN, NCCL and MAGMA
+    for_extensions: Path | None = None  # CUDA_HOME, where `path` has no nvcc that works
 
     @property
     def library_folders(self) -> list[Path]:
@@ -49,26 +50,35 @@ def provide(plan: CudaPlan, machine: str, workspace: Workspace, log: Log) -> Cud
     if plan.packages:
         finish = _completer(target) if plan.provider == "conda-forge" else _name_licence
         extras = conda.install(plan.packages, workspace, finish)
-    if plan.toolkit:
-        home = _gather(plan.toolkit, plan.toolkit.system, workspace) if plan.toolkit.system else plan.toolkit.root
+    toolkit, for_extensions = plan.toolkit, None
+    if toolkit and toolkit.system:
+        home = root = _gather(toolkit, toolkit.system, workspace)
+    elif toolkit and not (toolkit.root / "include/cuda.h").exists():
+        home, root = toolkit.root / target, toolkit.root
+        for_extensions = _join(toolkit, home, workspace)
+    elif toolkit:
+        home = root = toolkit.root
     elif plan.runfile:
-        home = _from_runfile(plan.runfile, plan.version, workspace, log)
+        home = root = _from_runfile(plan.runfile, plan.version, workspace, log)
     else:
         assert extras
-        home = extras / target
+        home, root = extras / target, extras
         _link_tools(home)
     return CudaHome(
         path=home,
-        nvcc=(extras if extras and plan.provider == "conda-forge" else home) / "bin" / "nvcc",
+        nvcc=root / "bin" / "nvcc",
         cudnn=_apart("cudnn", plan.cudnn, workspace) or (libraries.find("cudnn", extras) if extras else None),
         nccl=_apart("nccl", plan.nccl, workspace) or (libraries.find("nccl", extras) if extras else None),
         extras=extras,
+        for_extensions=for_extensions,
     )
 
 
 def _apart(name: str, library: Library | None, workspace: Workspace) -> Library | None:
-    """One that lies in the system's folders is linked out of them: they would put its glibc in front of ours."""
-    if library is None or library.include != toolkits.SYSTEM / "include":
+    """Links one out of the system's folders or a conda environment's, whose other libraries would come before ours."""
+    if library is None:
+        return None
+    if library.include != toolkits.SYSTEM / "include" and not (library.include.parent / "conda-meta").is_dir():
         return library
     links = {f"include/{path.name}": path for path in library.include.glob(f"{name}*")}
     links |= {f"lib/{path.name}": path for path in library.lib.glob(f"lib{name}*")}
@@ -103,6 +113,21 @@ def _link_tools(home: Path) -> None:
             files.symlink(link, f"../../../bin/{name}")
 
 
+def _join(toolkit: toolkits.Toolkit, target: Path, workspace: Workspace) -> Path:
+    """A conda environment keeps nvcc apart from the headers and libraries, and is not ours to put links into."""
+    links = {"bin": toolkit.root / "bin", "include": target / "include", "lib64": target / "lib"}
+    home = _linked_home(toolkit, links, workspace)
+    with locks.made_once(home) as needed:
+        for name, path in links.items() if needed else ():
+            files.symlink(home / name, path)
+    return home
+
+
+def _linked_home(toolkit: toolkits.Toolkit, links: dict[str, Path], workspace: Workspace) -> Path:
+    label = f"cuda{(toolkit.version or '').replace('.', '')}-linked"
+    return workspace.toolchains / f"{label}-{files.fingerprint(links)[:12]}"
+
+
 def _gather(toolkit: toolkits.Toolkit, system: Path, workspace: Workspace) -> Path:
     """Links a toolkit that a distribution spread over the system into one folder, without the system's other files."""
     links = {f"bin/{name}": system / "bin" / name for name in _TOOLS if (system / "bin" / name).exists()}
@@ -121,8 +146,7 @@ def _gather(toolkit: toolkits.Toolkit, system: Path, workspace: Workspace) -> Pa
     links = {name: path for name, path in links.items() if name not in ("bin/gcc", "bin/g++")}
     profile = links.pop("bin/nvcc.profile").read_text()
 
-    label = f"cuda{(toolkit.version or '').replace('.', '')}-linked"
-    home = workspace.toolchains / f"{label}-{files.fingerprint(links)[:12]}"
+    home = _linked_home(toolkit, links, workspace)
     with locks.made_once(home) as needed:
         if needed:
             for name, path in links.items():

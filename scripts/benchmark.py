@@ -36,7 +36,7 @@ from torchsmith.steps.folder import WorkFolder
 from torchsmith.steps.order import Order
 
 Figures = dict[str, float]
-_SAMPLED = ("sample", "paired", "slowest", "extensions")
+_SAMPLED = ("sample", "paired", "slowest", "native", "extensions")
 _MODEL = "model "
 _UNIT_STEP = re.compile(r"^build (\S+\.o): \S+ \S*/unity_", re.M)
 
@@ -124,6 +124,14 @@ class Bench:
         with self._steps(self.order_for("paired", "paired-cache", "preflight")) as (build, found):
             return pairs.estimate(self._timed_pairs(build, pairs.spread(found, self.every)), found)
 
+    def native(self) -> Figures:
+        """Upstream has no such option, so this stands against all of its kernels. The steps that stay are the same."""
+        order = self.order_for("native", "paired-cache", "preflight")
+        with self._steps(replace(order, variant=replace(order.variant, cpu="native"))) as (_, fewer):
+            pass
+        with self._steps(self.order_for("paired", "paired-cache", "preflight")) as (build, found):
+            return pairs.estimate(self._timed_pairs(build, pairs.spread(found, self.every)), found, ours=fewer)
+
     def slowest(self) -> Figures:
         """Our costliest step, against the slowest of its own files and of the costliest that is not combined."""
         with self._steps(self.order_for("paired", "paired-cache", "preflight")) as (build, found):
@@ -198,6 +206,7 @@ CASES: dict[str, Callable[[Bench], Figures]] = {
     "twin": Bench.twin,
     "sample": Bench.sample,
     "paired": Bench.paired,
+    "native": Bench.native,
     "slowest": Bench.slowest,
     "extensions": Bench.extensions,
     "cold": Bench.cold,
@@ -323,7 +332,7 @@ def main() -> None:
             figures: Figures = {}
             with _memory(figures):
                 figures.update(CASES[case](bench))
-            results[f"{case} of {asked.only}" if case in _SAMPLED[:3] and asked.only else case] = figures
+            results[f"{case} of {asked.only}" if case in _SAMPLED[:-1] and asked.only else case] = figures
             files.write_json(record, {"format": 1, "cases": results})
     output.result_table(
         (

@@ -52,19 +52,22 @@ def time(build: Build, pairs: Sequence[Pair], kept: Path) -> list[Timing]:
     ]
 
 
-def estimate(timings: Sequence[Timing], population: Sequence[Pair]) -> dict[str, float]:
+def estimate(timings: Sequence[Timing], population: Sequence[Pair], ours: Sequence[Pair] = ()) -> dict[str, float]:
     """Each side's expected total, corrected by how far the sample was from its own expected times.
 
+    `ours` are the steps on our side, where it does without some of the population's.
     The error is the standard one of a random sample. One pair of many tells none.
     """
     count = len(timings)
-    our_total, our_misses = _scaled([(item.ours, item.pair[0].seconds) for item in timings], _expected(population, 0))
+    our_total, our_misses = _scaled(
+        [(item.ours, item.pair[0].seconds) for item in timings], _expected(ours or population, 0)
+    )
     their_total, their_misses = _scaled(
         [(sum(item.theirs), _expected([item.pair], 1)) for item in timings], _expected(population, 1)
     )
     found = {"seconds": round(our_total, 1), "ratio": our_total / their_total, "pairs": count, "of": len(population)}
     if count > 1 or count == len(population):
-        scatter = sum((ours - theirs) ** 2 for ours, theirs in zip(our_misses, their_misses, strict=True))
+        scatter = sum((our - their) ** 2 for our, their in zip(our_misses, their_misses, strict=True))
         found["error"] = found["ratio"] * math.sqrt((1 - count / len(population)) * scatter * count / max(1, count - 1))
     return found
 

@@ -28,16 +28,29 @@ def cases():
     }
 
 
+def one_small_operator(x):
+    """Without autograd, so that nearly all of the time goes to the way from Python to the kernel."""
+    x = x.detach()
+    for _ in range(5000):
+        torch.add(x, x)
+
+
+def training(model):
+    return lambda batch: model(batch).sum().backward()
+
+
 def serve():
     """Lists the models. Then, for each name on standard input, runs one step on one thread and prints its time."""
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    steps = {name: (model, torch.randn(shape, requires_grad=True)) for name, (model, shape) in cases().items()}
+    steps = {name: (training(model), shape) for name, (model, shape) in cases().items()}
+    steps["one small operator"] = (one_small_operator, (1,))
+    steps = {name: (step, torch.randn(shape, requires_grad=True)) for name, (step, shape) in steps.items()}
     print(json.dumps(list(steps)), flush=True)
     for line in sys.stdin:
-        model, batch = steps[line.strip()]
+        step, batch = steps[line.strip()]
         started = time.perf_counter()
-        model(batch).sum().backward()
+        step(batch)
         print(time.perf_counter() - started, flush=True)
 
 

@@ -13,10 +13,14 @@ from pathlib import Path
 
 import pytest
 
+from support.planning import request
 from support.repositories import PROJECT, git, snapshot, write
 from support.running import COMMAND, KEPT_HOME, Site, run
 from torchsmith.core import elf
 from torchsmith.host import gpus
+from torchsmith.host.machine import PLAIN_MACHINE
+from torchsmith.plan.planner import make_plan
+from torchsmith.toolchain import environment
 
 CPU, CUDA = "build-cpu-gcc12", "build-cuda130-gcc12"
 HAS_GPU = bool(gpus.probe(timeout=30).gpus)
@@ -82,6 +86,17 @@ def test_a_cpu_session_from_an_empty_folder(site, cpu_build):
 
 def test_with_nothing_changed_every_step_is_skipped(site, cpu_build):
     assert site.build(CPU, "--offline", "--jobs", "1").ok().err.count("up to date") == 5
+
+
+def test_the_full_profiles_flags_find_what_the_lean_one_compiled(cpu_build, tmp_path):
+    write(tmp_path, {"a.cpp": "int a;\n"})
+    ccache, log = next(KEPT_HOME.glob("toolchains/gcc12-*/bin/ccache")), tmp_path / "log"
+    env = environment.for_ccache(tmp_path, tmp_path) | {"CCACHE_STATSLOG": str(log)}
+    plans = [make_plan(request(CPU, "2.6.0", profile=name), PLAIN_MACHINE) for name in ("lean", "full")]
+    lean, full = (plan.variables.get("CXXFLAGS", "").split() for plan in plans)
+    for flags in (lean, full):
+        run([ccache, "g++", *flags, "-c", "a.cpp"], tmp_path, env).ok()
+    assert lean != full and log.read_text().splitlines().count("cache_miss") == 1
 
 
 def test_a_cuda_session(site, cuda_build):

@@ -92,3 +92,16 @@ def test_kept_costs_are_those_of_the_kept_groups(path):
     measured = {(step[1], int(step[2])) for step in steps if step}
     # A CPU build leaves out the CUDA files of a few groups.
     assert len(measured & firsts) > 0.95 * len(measured)
+
+
+@pytest.mark.parametrize(
+    ("source", "measured"),
+    [
+        ("aten/src/ATen/native/transformers/cuda/flash_attn/kernels/flash_bwd_hdim128_fp16_sm80.cu", 169),
+        ("third_party/flash-attention/csrc/flash_attn/src/flash_fwd_hdim64_fp16_sm80.cu", 136),
+        ("aten/src/ATen/native/transformers/cuda/mem_eff_attention/kernels/cutlassB_f16_aligned_k64.cu", 28),
+    ],
+)
+def test_a_short_file_of_attention_kernels_is_expected_to_take_about_what_2_6s_did(tmp_path, source, measured):
+    write(tmp_path, {source: "x" * 500})
+    assert costs.estimate([tmp_path / source], tmp_path) == pytest.approx(measured, rel=0.3)

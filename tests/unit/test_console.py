@@ -30,6 +30,15 @@ def test_cache_hits_at_the_start_do_not_shorten_the_time_left(monkeypatch, capsy
     ]
 
 
+def test_no_time_is_shown_before_a_tenth_or_five_minutes(monkeypatch, capsys):
+    clock = [0]
+    monkeypatch.setattr(time, "monotonic", lambda: clock[0])
+    with console.progress("compiling") as advance:
+        for clock[0], done in [(60, 1), (300, 5)]:
+            advance(done, 100)
+    assert capsys.readouterr().err.splitlines() == ["  compiling: 1/100", "  compiling: 5/100, about 95 min left"]
+
+
 def test_a_resumed_or_retried_build_counts_on_and_weighs_what_is_missing(tmp_path):
     shown = []
     meter, costs = Meter(lambda *figures: shown.append(figures)), {"done.o": 1, "short.o": 10, "long.o": 90}

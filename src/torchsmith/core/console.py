@@ -10,6 +10,8 @@ from typing import Protocol
 
 _CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
 _PLAIN_PROGRESS_SECONDS = 30
+# The first steps are generators, or the longest ones, and their pace tells little.
+_TELLING_SHARE, _TELLING_SECONDS = 0.1, 300
 
 
 class Progress(Protocol):
@@ -55,7 +57,9 @@ class _Estimate:
         halfway = (self._shares[0][0] + now) / 2
         since, before = self._shares[bisect.bisect(self._shares, halfway, key=lambda entry: entry[0]) - 1]
         self._shares.append((now, share))
-        return f"about {duration((now - since) * (1 - share) / (share - before))} left" if share > before else ""
+        if share <= before or (share < _TELLING_SHARE and now - self._shares[0][0] < _TELLING_SECONDS):
+            return ""
+        return f"about {duration((now - since) * (1 - share) / (share - before))} left"
 
 
 @contextmanager

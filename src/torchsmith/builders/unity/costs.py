@@ -13,7 +13,8 @@ from torchsmith.facts import catalog
 _INCLUDED_SOURCE = re.compile(r'^#include "([^"]+\.(?:cpp|cc|cu))"', re.M)
 _MOST_CODE = 1_000_000  # A larger file is a table.
 _UNEVENNESS = 1.3
-_KERNEL_SECONDS = 24  # For each .cu file: a few lines there make a kernel for every type, so its size tells little.
+# For each such file: a few lines there make a kernel for every type, so its size tells little.
+_KERNEL_SECONDS = {r"/flash_attn/.*_sm80\.cu$": 150, r"\.cu$": 24}
 # (where, seconds for the headers, seconds for each 10 kB of code). The first that matches counts.
 _RATES = [
     (re.compile(pattern), headers, code)
@@ -67,8 +68,11 @@ def estimate(sources: Sequence[Path], tree: Path) -> float:
     ]
     rates = [next((headers, code) for where, headers, code in _RATES if where.search(name)) for name, _ in members]
     code = sum(rate * min(size, _MOST_CODE) / 10_000 for (_, rate), (_, size) in zip(rates, members, strict=True))
-    kernels = _KERNEL_SECONDS * sum(name.endswith(".cu") for name, _ in members)
-    return max(headers for headers, _ in rates) + code + kernels
+    return max(headers for headers, _ in rates) + code + sum(_kernel_seconds(name) for name, _ in members)
+
+
+def _kernel_seconds(name: str) -> float:
+    return next((seconds for where, seconds in _KERNEL_SECONDS.items() if re.search(where, name)), 0)
 
 
 def _members(source: Path) -> list[Path]:

@@ -187,18 +187,16 @@ def test_the_miniature_builds_with_each_real_nvcc(tmp_path, github, hostile, ses
 def test_the_miniature_builds_with_the_toolkit_of_a_conda_environment(tmp_path, github):
     session, site = "build-cuda130-gcc12", Site(tmp_path, github)
     packages = make_plan(request(session, "2.6.0", profile="lean", fetch_cuda=True), machine("H100")).cuda.packages
-    # Beside the packages, so that conda's files are linked and not copied.
     theirs = conda.install(replace(packages, label="users-own"), Workspace(PROJECT, KEPT_HOME, Settings()))
-    write(theirs, {"lib/libgomp.so": "not ours"})
+    write(theirs, dict.fromkeys(("lib/libopenblas.so", "include/png.h", "bin/mpicc"), "would break the build"))
     before = sorted(theirs.rglob("*"))
     flags = ("--profile", "lean", "--arch", "9.0", "--cuda-home", theirs)
     site.build(session, *flags).ok()
     assert {"libcublas.so.13", "libcudnn.so.9"} <= set(site.manifest(session)["cuda_libraries"])
     write(tmp_path, {"mine.cu": "#include <cublas_v2.h>\n__global__ void kernel() {}\n"})
     exports = site.run("env", "--session", session, *flags).ok().out
-    script = '"$CUDA_HOME/bin/nvcc" -ccbin "$CXX" -dlink mine.cu; ls "$CUDA_HOME/include/cuda.h" "$CUDA_HOME/lib64/"'
-    run(["sh", "-ec", f"{exports}\n{script}"], tmp_path).ok()
-    assert sorted(theirs.rglob("*")) == before
+    run(["sh", "-ec", f'{exports}\n"$CUDA_HOME/bin/nvcc" -ccbin "$CXX" -dlink mine.cu'], tmp_path).ok()
+    assert str(theirs) not in exports and sorted(theirs.rglob("*")) == before
     site.remove_builds()
 
 

@@ -91,14 +91,9 @@ class ProjectStep:
         if self.extras:
             env |= {"PYTHONPATH": str(self._extras_folder), "PATH": f"{env['PATH']}:{self._extras_folder}/bin"}
         own = environment.filled(self.planned.variables, self.plan, self.toolchain)
-        own = (self._torch_variables() if self.name == TORCH else self._extension_variables()) | own
+        own = (self._cmake_settings() | self._old_nvcc() if self.name == TORCH else self._extension_variables()) | own
         env |= {name: self.plan.variant.variables.get(name, text) for name, text in own.items()}
         return Site(self.copy.tree, self.toolchain.python, env)
-
-    def _torch_variables(self) -> dict[str, str]:
-        # Some releases refuse a toolkit whose headers are not at the very path that its nvcc reports.
-        cuda = self.toolchain.cuda
-        return self._cmake_settings() | self._old_nvcc() | ({"CUDA_HOME": str(cuda.path)} if cuda else {})
 
     def _cmake_settings(self) -> dict[str, str]:
         """Every front end forwards CMAKE_*, and every nested project reads this file too."""

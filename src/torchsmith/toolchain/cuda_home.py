@@ -35,7 +35,6 @@ class CudaHome:
     cudnn: Library | None
     nccl: Library | None
     extras: Path | None  # the conda-forge prefix, which may hold cuDNN, NCCL and MAGMA
-    for_extensions: Path | None = None  # CUDA_HOME, where `path` has no nvcc that works
 
     @property
     def library_folders(self) -> list[Path]:
@@ -50,35 +49,36 @@ def provide(plan: CudaPlan, machine: str, workspace: Workspace, log: Log) -> Cud
     if plan.packages:
         finish = _completer(target) if plan.provider == "conda-forge" else _name_licence
         extras = conda.install(plan.packages, workspace, finish)
-    toolkit, for_extensions = plan.toolkit, None
-    if toolkit and toolkit.system:
-        home = root = _gather(toolkit, toolkit.system, workspace)
-    elif toolkit and not (toolkit.root / "include/cuda.h").exists():
-        home, root = toolkit.root / target, toolkit.root
-        for_extensions = _join(toolkit, home, workspace)
-    elif toolkit:
-        home = root = toolkit.root
+    if plan.toolkit and _is_conda_environment(plan.toolkit.root):
+        home = _gather(plan.toolkit, plan.toolkit.root, plan.toolkit.root / target, workspace)
+    elif plan.toolkit and plan.toolkit.system:
+        home = _gather(plan.toolkit, plan.toolkit.system, plan.toolkit.root, workspace)
+    elif plan.toolkit:
+        home = plan.toolkit.root
     elif plan.runfile:
-        home = root = _from_runfile(plan.runfile, plan.version, workspace, log)
+        home = _from_runfile(plan.runfile, plan.version, workspace, log)
     else:
         assert extras
-        home, root = extras / target, extras
+        home = extras / target
         _link_tools(home)
     return CudaHome(
         path=home,
-        nvcc=root / "bin" / "nvcc",
+        nvcc=(extras if extras and plan.provider == "conda-forge" else home) / "bin" / "nvcc",
         cudnn=_apart("cudnn", plan.cudnn, workspace) or (libraries.find("cudnn", extras) if extras else None),
         nccl=_apart("nccl", plan.nccl, workspace) or (libraries.find("nccl", extras) if extras else None),
         extras=extras,
-        for_extensions=for_extensions,
     )
+
+
+def _is_conda_environment(prefix: Path) -> bool:
+    return (prefix / "conda-meta").is_dir()
 
 
 def _apart(name: str, library: Library | None, workspace: Workspace) -> Library | None:
     """Links one out of the system's folders or a conda environment's, whose other libraries would come before ours."""
     if library is None:
         return None
-    if library.include != toolkits.SYSTEM / "include" and not (library.include.parent / "conda-meta").is_dir():
+    if library.include != toolkits.SYSTEM / "include" and not _is_conda_environment(library.include.parent):
         return library
     links = {f"include/{path.name}": path for path in library.include.glob(f"{name}*")}
     links |= {f"lib/{path.name}": path for path in library.lib.glob(f"lib{name}*")}
@@ -113,40 +113,27 @@ def _link_tools(home: Path) -> None:
             files.symlink(link, f"../../../bin/{name}")
 
 
-def _join(toolkit: toolkits.Toolkit, target: Path, workspace: Workspace) -> Path:
-    """A conda environment keeps nvcc apart from the headers and libraries, and is not ours to put links into."""
-    links = {"bin": toolkit.root / "bin", "include": target / "include", "lib64": target / "lib"}
-    home = _linked_home(toolkit, links, workspace)
-    with locks.made_once(home) as needed:
-        for name, path in links.items() if needed else ():
-            files.symlink(home / name, path)
-    return home
-
-
-def _linked_home(toolkit: toolkits.Toolkit, links: dict[str, Path], workspace: Workspace) -> Path:
-    label = f"cuda{(toolkit.version or '').replace('.', '')}-linked"
-    return workspace.toolchains / f"{label}-{files.fingerprint(links)[:12]}"
-
-
-def _gather(toolkit: toolkits.Toolkit, system: Path, workspace: Workspace) -> Path:
-    """Links a toolkit that a distribution spread over the system into one folder, without the system's other files."""
-    links = {f"bin/{name}": system / "bin" / name for name in _TOOLS if (system / "bin" / name).exists()}
-    for folder in libraries.include_folders(system):
+def _gather(toolkit: toolkits.Toolkit, shared: Path, own: Path, workspace: Workspace) -> Path:
+    """Links a toolkit into one folder: all under `own`, and of the prefix that it shares, only what is CUDA's."""
+    links = {f"bin/{name}": shared / "bin" / name for name in _TOOLS if (shared / "bin" / name).exists()}
+    for folder in libraries.include_folders(shared):
         links |= {f"include/{path.name}": path for path in folder.iterdir() if _CUDA_HEADER.fullmatch(path.name)}
-    for folder in libraries.library_folders(system):
+    for folder in libraries.library_folders(shared):
         wanted = (path for path in folder.iterdir() if _is_toolkit_library(path.name))
         links |= {f"lib64/{path.name}": path for path in wanted}
-    own = {"include": libraries.include_folders(toolkit.root), "lib64": libraries.library_folders(toolkit.root)}
-    for name, folders in {**own, "bin": [toolkit.root / "bin"]}.items():
-        links |= {f"{name}/{path.name}": path for folder in folders for path in folder.iterdir()}
-    links |= {name: toolkit.root / name for name in ("nvvm", "libdevice", "extras") if (toolkit.root / name).exists()}
+    whole = {"include": libraries.include_folders(own), "lib64": libraries.library_folders(own), "bin": [own / "bin"]}
+    for name, folders in whole.items():
+        links |= {f"{name}/{path.name}": path for folder in folders for path in folder.glob("*")}
+    named = ("bin/nvcc", "bin/nvcc.profile", "bin/crt", "nvvm", "libdevice", "extras")
+    links |= {name: toolkit.root / name for name in named if (toolkit.root / name).exists()}
     if "libdevice" in links and "nvvm" not in links:  # CMake knows it by NVIDIA's own name alone.
         links["nvvm/libdevice"] = links.pop("libdevice")
     # Debian keeps a gcc and g++ of its choosing here; the session has its own.
     links = {name: path for name, path in links.items() if name not in ("bin/gcc", "bin/g++")}
     profile = links.pop("bin/nvcc.profile").read_text()
 
-    home = _linked_home(toolkit, links, workspace)
+    label = f"cuda{(toolkit.version or '').replace('.', '')}-linked"
+    home = workspace.toolchains / f"{label}-{files.fingerprint(links)[:12]}"
     with locks.made_once(home) as needed:
         if needed:
             for name, path in links.items():

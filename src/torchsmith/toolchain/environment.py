@@ -45,8 +45,7 @@ class Toolchain:
     @property
     def folders(self) -> list[Path]:
         cuda = self.cuda
-        own = (cuda.path, cuda.extras, cuda.for_extensions, *cuda.library_folders) if cuda else ()
-        return [self.prefix, *filter(None, own)]
+        return [self.prefix, *(filter(None, (cuda.path, cuda.extras, *cuda.library_folders)) if cuda else ())]
 
     @property
     def library_folders(self) -> list[Path]:
@@ -109,8 +108,8 @@ def compilers(plan: Plan, toolchain: Toolchain) -> dict[str, str]:
     }
     if cuda:
         # FindCUDA reads CUDA_BIN_PATH alone of these, and recent releases no longer set it from CUDA_HOME.
-        roots = ("CUDA_BIN_PATH", "CUDA_TOOLKIT_ROOT_DIR", "CUDAToolkit_ROOT")
-        variables |= {"CUDA_HOME": cuda.for_extensions or cuda.path} | dict.fromkeys(roots, cuda.path)
+        roots = ("CUDA_HOME", "CUDA_BIN_PATH", "CUDA_TOOLKIT_ROOT_DIR", "CUDAToolkit_ROOT")
+        variables |= dict.fromkeys(roots, cuda.path)
         variables |= dict.fromkeys(("CUDACXX", "CUDA_NVCC_EXECUTABLE"), cuda.nvcc)
         variables |= {"CUDAHOSTCXX": toolchain.cxx, "TORCH_CUDA_ARCH_LIST": plan.variables["TORCH_CUDA_ARCH_LIST"]}
     return {name: str(value) for name, value in variables.items()}

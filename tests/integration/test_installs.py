@@ -132,6 +132,7 @@ def test_the_benchmark_measures_against_upstreams_own_build(tmp_path, github):
         "twin",
         "sample",
         "paired",
+        "native",
         "slowest",
         "after-cpu",
         "edit",

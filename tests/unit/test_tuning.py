@@ -194,3 +194,5 @@ def test_a_paired_sample_corrects_the_expected_times():
     assert (found["seconds"], found["ratio"]) == (40, 0.4) and math.isclose(found["error"], 0.08 * math.sqrt(0.75))
     assert pairs["estimate"](timings, [single, group])["error"] == 0
     assert "error" not in pairs["estimate"](timings[:1], [single, group])
+    # As with --cpu native: our side leaves two steps out, and upstream's keeps them.
+    assert pairs["estimate"](timings, [single] * 7 + [group], ours=[single] * 5 + [group])["ratio"] == 0.3

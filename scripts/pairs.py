@@ -42,7 +42,8 @@ def time(build: Build, pairs: Sequence[Pair], kept: Path) -> list[Timing]:
     try:
         worker.compile([step for step in turns if _name(step) not in known])
     finally:
-        known |= {_name(step): seconds for step, seconds in worker.times.items()}
+        # The file keeps tenths, and a later sample divides by these.
+        known |= {_name(step): max(seconds, 0.1) for step, seconds in worker.times.items()}
         files.write_text(kept, costs.format_costs(known))
     if missing := sum(_name(step) not in known for step in turns):
         raise StepError(f"{missing} files did not compile", f"The log is {worker.log.path}")

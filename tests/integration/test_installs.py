@@ -154,6 +154,7 @@ def test_the_benchmark_measures_against_upstreams_own_build(tmp_path, github):
     assert not re.search("mold|unity", (baseline / "build/build.ninja").read_text())
     assert re.search(r"^sample +(?!0\.0 )[\d.]+ s .* of this$", table, re.M)
     assert re.search(r"^paired .* [\d.]+ of upstream's, by 1 steps", table, re.M) and "upstream's slowest file" in table
+    assert re.search(r"^native .* [\d.]+ of upstream's, by 1 steps", table, re.M)
     assert "cache_miss" not in (warm.parent / "ccache-torch.log").read_text()
     assert b"torchsmith_bench" in (edited / "csrc/dot.cpp").read_bytes() and not git(
         site.folder / "pytorch", "status", "--short"

@@ -10,7 +10,7 @@ import resource
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -120,17 +120,16 @@ class Bench:
     def _timed_pairs(self, build: Build, chosen: list[shards.Pair]) -> list[pairs.Timing]:
         return pairs.time(build, chosen, self.folder / "pairs.costs")
 
-    def paired(self) -> Figures:
+    def paired(self, ours: Sequence[shards.Pair] = ()) -> Figures:
         with self._steps(self.order_for("paired", "paired-cache", "preflight")) as (build, found):
-            return pairs.estimate(self._timed_pairs(build, pairs.spread(found, self.every)), found)
+            return pairs.estimate(self._timed_pairs(build, pairs.spread(found, self.every)), found, ours)
 
     def native(self) -> Figures:
         """Upstream has no such option, so this stands against all of its kernels. The steps that stay are the same."""
         order = self.order_for("native", "paired-cache", "preflight")
         with self._steps(replace(order, variant=replace(order.variant, cpu="native"))) as (_, fewer):
             pass
-        with self._steps(self.order_for("paired", "paired-cache", "preflight")) as (build, found):
-            return pairs.estimate(self._timed_pairs(build, pairs.spread(found, self.every)), found, ours=fewer)
+        return self.paired(ours=fewer)
 
     def slowest(self) -> Figures:
         """Our costliest step, against the slowest of its own files and of the costliest that is not combined."""

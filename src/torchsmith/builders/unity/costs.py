@@ -13,21 +13,21 @@ from torchsmith.facts import catalog
 _INCLUDED_SOURCE = re.compile(r'^#include "([^"]+\.(?:cpp|cc|cu))"', re.M)
 _MOST_CODE = 1_000_000  # A larger file is a table.
 _UNEVENNESS = 1.3
-# For each such file: a few lines there make a kernel for every type, so its size tells little.
-_KERNEL_SECONDS = {r"/flash_attn/.*_sm80\.cu$": 150, r"\.cu$": 24}
-# (where, seconds for the headers, seconds for each 10 kB of code). The first that matches counts.
+# (where, seconds for the headers, for each 10 kB of code, for each file). The first that matches counts.
+# A few lines of a .cu file make a kernel for every type, so its size tells little.
 _RATES = [
-    (re.compile(pattern), headers, code)
-    for pattern, headers, code in (
-        (r"\.cu$", 10, 3),
-        (r"\.[cS]$", 0.3, 0.1),
-        (r"/mkl-dnn/.*_autogen", 4, 0.4),
-        (r"/mkl-dnn/", 4, 1.7),
-        (r"/third_party/|/c10/", 2, 0.6),
-        (r"/native/(quantized/cpu/kernels|cpu)/", 12, 5),
-        (r"/build/|/generated/", 20, 0.5),
-        (r"python|/init\.cpp$|_init\.cpp$", 20, 2.5),
-        (r"", 12, 1.5),
+    (re.compile(pattern), (headers, code, kernels))
+    for pattern, headers, code, kernels in (
+        (r"/flash_attn/.*_sm80\.cu$", 10, 3, 150),
+        (r"\.cu$", 10, 3, 24),
+        (r"\.[cS]$", 0.3, 0.1, 0),
+        (r"/mkl-dnn/.*_autogen", 4, 0.4, 0),
+        (r"/mkl-dnn/", 4, 1.7, 0),
+        (r"/third_party/|/c10/", 2, 0.6, 0),
+        (r"/native/(quantized/cpu/kernels|cpu)/", 12, 5, 0),
+        (r"/build/|/generated/", 20, 0.5, 0),
+        (r"python|/init\.cpp$|_init\.cpp$", 20, 2.5, 0),
+        (r"", 12, 1.5, 0),
     )
 ]
 
@@ -66,13 +66,9 @@ def estimate(sources: Sequence[Path], tree: Path) -> float:
     members = [
         (f"/{path.relative_to(tree)}" if path.is_relative_to(tree) else str(path), _size(path)) for path in sources
     ]
-    rates = [next((headers, code) for where, headers, code in _RATES if where.search(name)) for name, _ in members]
-    code = sum(rate * min(size, _MOST_CODE) / 10_000 for (_, rate), (_, size) in zip(rates, members, strict=True))
-    return max(headers for headers, _ in rates) + code + sum(_kernel_seconds(name) for name, _ in members)
-
-
-def _kernel_seconds(name: str) -> float:
-    return next((seconds for where, seconds in _KERNEL_SECONDS.items() if re.search(where, name)), 0)
+    rates = [next(found for where, found in _RATES if where.search(name)) for name, _ in members]
+    code = sum(rate * min(size, _MOST_CODE) / 10_000 for (_, rate, _), (_, size) in zip(rates, members, strict=True))
+    return max(headers for headers, _, _ in rates) + code + sum(kernels for _, _, kernels in rates)
 
 
 def _members(source: Path) -> list[Path]:

@@ -12,6 +12,7 @@ from torchsmith.core.download import Downloads
 from torchsmith.facts import catalog
 from torchsmith.host.machine import PLAIN_MACHINE
 from torchsmith.plan.planner import make_plan
+from torchsmith.plan.settings import for_project
 from torchsmith.sources import overlay
 
 RELEASES = list(catalog.releases().tags)
@@ -244,6 +245,21 @@ def test_thrusts_headers_are_included_for_the_releases_that_forget_them(release,
 def test_a_users_flags_follow_those_that_the_build_needs(release, session, name, needed):
     variables = plan(release, session, arch="8.0", set=(f"{name}=-g", "USE_NUMA=1")).variables
     assert variables[name].split()[-2:] == [needed, "-g"] and variables["USE_NUMA"] == "1"
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({}, "-ccbin {cxx}"),
+        ({"NVCC_FLAGS": "-lineinfo"}, "-ccbin {cxx} -lineinfo"),
+        ({"NVCC_FLAGS": "-g -ccbin=g++-7"}, "-g -ccbin=g++-7"),
+        ({"NVCC_FLAGS": "--compiler-bindir g++-7"}, "--compiler-bindir g++-7"),
+    ],
+)
+def test_an_old_torchvision_gets_one_host_compiler_whatever_flags_are_set(given, expected):
+    vision = plan("1.5.0", "build-cuda102-gcc8", arch="7.0").projects[1]
+    variables = for_project(vision.variables, {**given, "TORCHVISION_USE_PNG": "0"})
+    assert (variables["NVCC_FLAGS"], variables["TORCHVISION_USE_PNG"]) == (expected, "0")
 
 
 def test_xnnpack_may_mix_pointers_under_gcc_14():

@@ -1,6 +1,7 @@
 """Checks the variables that --set gives, and lays them over the planned ones."""
 
 import difflib
+import re
 from collections.abc import Collection, Iterable, Mapping
 
 from torchsmith.core.errors import UsageError
@@ -17,7 +18,8 @@ _SET_BY_OPTIONS = {
 }
 # CMake takes much more for true than PyTorch's Python code does.
 _OFF_IN_CMAKE = ("", "0", "OFF", "FALSE", "NO", "N", "IGNORE", "NOTFOUND")
-ADDED_FLAGS = ("CFLAGS", "CXXFLAGS", "LDFLAGS", "TORCH_NVCC_FLAGS")
+ADDED_FLAGS = ("CFLAGS", "CXXFLAGS", "LDFLAGS", "TORCH_NVCC_FLAGS", "NVCC_FLAGS")
+_HOST_COMPILER = re.compile(r"(^|\s)(-ccbin|--compiler-bindir)\b")
 
 
 def layered(layers: Iterable[Mapping[str, str]]) -> dict[str, str]:
@@ -26,6 +28,14 @@ def layered(layers: Iterable[Mapping[str, str]]) -> dict[str, str]:
     for layer in layers:
         for name, value in layer.items():
             variables[name] = f"{variables[name]} {value}" if name in ADDED_FLAGS and name in variables else value
+    return variables
+
+
+def for_project(own: Mapping[str, str], given: Mapping[str, str]) -> dict[str, str]:
+    """What --set makes of a project's own variables."""
+    variables = layered([own, {name: given[name] for name in own if name in given}])
+    if _HOST_COMPILER.search(given.get("NVCC_FLAGS", "")):  # nvcc 10 refuses a second one.
+        variables["NVCC_FLAGS"] = given["NVCC_FLAGS"]
     return variables
 
 

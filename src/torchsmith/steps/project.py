@@ -22,6 +22,7 @@ from torchsmith.core.process import Log
 from torchsmith.facts.projects import TORCH
 from torchsmith.host.resources import read
 from torchsmith.plan.model import Plan, ProjectPlan
+from torchsmith.plan.settings import for_project
 from torchsmith.results import cmake_files
 from torchsmith.sources import mirror
 from torchsmith.steps.folder import Done, WorkFolder
@@ -92,7 +93,7 @@ class ProjectStep:
             env |= {"PYTHONPATH": str(self._extras_folder), "PATH": f"{env['PATH']}:{self._extras_folder}/bin"}
         own = environment.filled(self.planned.variables, self.plan, self.toolchain)
         own = (self._cmake_settings() | self._old_nvcc() if self.name == TORCH else self._extension_variables()) | own
-        env |= {name: self.plan.variant.variables.get(name, text) for name, text in own.items()}
+        env |= for_project(own, self.plan.variant.variables)
         return Site(self.copy.tree, self.toolchain.python, env)
 
     def _cmake_settings(self) -> dict[str, str]:

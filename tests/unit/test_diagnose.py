@@ -33,7 +33,7 @@ def test_every_rule_explains_its_example(rule):
 
 def test_every_rule_is_well_formed():
     facts = {field.name for field in dataclasses.fields(events.Event)} | {"place", "tool", "owner", "age", "library"}
-    facts |= {"topic", "trouble", "raiser", "is_own", "is_in_checkout", "dotted", "lost", "callee", "pairing"}
+    facts |= {"topic", "trouble", "raiser", "is_own", "is_in_checkout", "dotted", "lost", "callee", "pairing", "family"}
     facts |= {"abi", "symbol", "building", *re.findall(r"\{(\w+):", " ".join(rules.general().configuration))}
     assert len({rule.id for rule in rules.all_rules()}) == len(rules.all_rules())
     for rule in rules.all_rules():
@@ -75,7 +75,8 @@ def test_every_rule_is_well_formed():
         ("a.cc:(.text+0x2): Nicht definierter Verweis auf \u00bbdlopen\u00ab", "missing-link-library", "dlopen"),
         ("a.cc:(.text+0x2): \u5bf9\u2018dlopen\u2019\u672a\u5b9a\u4e49\u7684\u5f15\u7528", "missing-link-library", "dlopen"),
         # Python 3 names the first part that is missing, and Python 2 all the rest.
-        ("ModuleNotFoundError: No module named 'mine.layers'", "requirement-unmet", "mine.layers"),
+        ("ModuleNotFoundError: No module named 'mine.layers'", "extension-not-built", "mine.layers"),
+        ("ModuleNotFoundError: No module named 'timm.layers'", "requirement-unmet", "timm.layers"),
         ("ImportError: No module named mine.layers", "python-package-missing", "mine.layers"),
         # The same name, judged by the release.
         ("torch.__version__  = 1.7.1\nops.cpp:5:23: error: expected constructor, destructor, or type conversion before '(' token\n    5 | TORCH_LIBRARY_FRAGMENT(mine, m) {", "companion-newer-than-torch", "from 1.8"),

@@ -68,14 +68,19 @@ def read(scan: Scan) -> Reading:
     hits = {hit.line: hit for hit in scan.hits(rules.grammar().triggers)}
     found = [event for hit in hits.values() if (event := _parse(hit))]
     if all(event.kind == "aftermath" for event in found):
-        known = {event.line for event in found}
-        found += [event for event in _quoted(scan.message) if event.line not in known and not _is_harmless(event)]
+        found += _quoted(scan.message, found)
     harmless = filter(_is_harmless, found)
     passed = (*harmless, *_passed_over(found, scan), *_fallen_back_from(found))
     found = _crashes_placed(found)
     overcome = frozenset(item.line for event in passed for item in event.evidence)
     reading = Reading((), overcome, _last_attempt(found, scan))
     return replace(reading, events=tuple(event for event in found if reading.counts(event.line)))
+
+
+def with_closing_words(reading: Reading, scan: Scan) -> Reading:
+    """A program that fails in words of its own says them last."""
+    said = (event for event in _quoted(scan.closing, reading.events) if reading.counts(event.line))
+    return replace(reading, events=(*reading.events, *said))
 
 
 def _crashes_placed(found: list[Event]) -> list[Event]:
@@ -93,21 +98,25 @@ def _is_harmless(event: Event) -> bool:
     return any(re.search(form, event.evidence[0].text) for form in rules.grammar().harmless)
 
 
-def _quoted(lines: Iterable[str]) -> Iterator[Event]:
+def _quoted(lines: Iterable[tuple[int, str]], known: Iterable[Event]) -> list[Event]:
     """People pass on an error's words without the tool's `error:`. In a whole log, such a line would mean nothing."""
+    taken = {item.line for event in known for item in event.evidence}
+    plain = [(number, text.unwrapped(line)) for number, line in lines if number not in taken]
+    found = (_bare(number, line) for number, line in plain if re.search(rules.grammar().distress, line))
+    return [event for event in found if not _is_harmless(event)]
+
+
+def _bare(number: int, line: str) -> Event:
     grammar = rules.grammar()
-    for number, line in enumerate(map(text.unwrapped, lines), 1):
-        if re.search(grammar.distress, line):
-            origin = next((name for name, form in grammar.origins.items() if re.search(form, line)), "")
-            bare = Event("exception", (Evidence(number, line),), origin=origin, message=line)
-            event = _first_form(grammar.lines, line, bare) or bare
-            compiling = _first_form(grammar.compiler_messages, event.message, replace(event, stage="compile"))
-            yield (
-                compiling
-                or _first_form(grammar.cmake_messages, event.message, event)
-                or _first_form(grammar.exception_messages, event.message, event)
-                or event
-            )
+    origin = next((name for name, form in grammar.origins.items() if re.search(form, line)), "")
+    bare = Event("exception", (Evidence(number, line),), origin=origin, message=line)
+    event = _first_form(grammar.lines, line, bare) or bare
+    return (
+        _first_form(grammar.compiler_messages, event.message, replace(event, stage="compile"))
+        or _first_form(grammar.cmake_messages, event.message, event)
+        or _first_form(grammar.exception_messages, event.message, event)
+        or event
+    )
 
 
 def _last_attempt(found: list[Event], scan: Scan) -> int:
@@ -156,6 +165,8 @@ def _raised(event: Event, hit: Hit, line: str) -> Event:
     is_import = event.kind == "missing-module" or event.origin == "ImportError"
     stage = "configure" if _BUILD_SCRIPT.search(event.frames) else "import" if is_import else "run"
     if event.kind == "exception":
+        if event.message[-1:] in ("", ":"):  # It goes on in the next line.
+            event = replace(event, message=" ".join([event.message, *hit.following[:1]]).strip())
         event = _first_form(rules.grammar().exception_messages, event.message, event) or event
     source = next((above for above in reversed(hit.preceding) if above.strip("^~ ")), "")
     if event.origin == "ImportError" and not event.scope and (wanted := _FROM_IMPORT.search(f"{source} {line}")):

@@ -31,15 +31,18 @@ class _Match:
     evidence: Evidence
     values: Mapping[str, str]
     line: int  # of the event that it explains
+    is_by_topic: bool = False
 
 
 def diagnose(stream: IO[bytes]) -> Diagnosis:
     patterns = [*events.patterns(), *(pattern for rule in rules.all_rules() for pattern in rule.patterns)]
     scan = scanner.scan(stream, patterns, settled_early=rules.general().configuration)
     reading, setting = events.read(scan), configuration.recover(scan)
-    known = facts.about_all(reading.events, setting)
-    matches = [match for rule in rules.all_rules() for match in _matches(rule, scan, reading, known, setting)]
-    matches, first = _doubting_cascades(_doubting_warnings(matches, reading), reading), reading.first_error
+    matches, first = _all_matches(scan, reading, setting), reading.first_error
+    if first and not matches:
+        hearsay = _all_matches(scan, events.with_closing_words(reading, scan), setting)
+        matches = [replace(match, confidence="possible") for match in hearsay]
+    matches = _doubting_rivals(_doubting_cascades(_doubting_warnings(matches, reading), reading), first)
     findings = _with_clashes(list(_ranked(matches)), first, setting)
     failure = Failure(first.stage or "unknown", _component(first, setting)) if first else None
     return Diagnosis(tuple(findings), first.evidence if first else (), failure, setting)
@@ -62,6 +65,14 @@ def fill(template: str, values: Mapping[str, str]) -> str:
     return " ".join(_SLOT.sub(slot, template).split())
 
 
+def _all_matches(scan: Scan, reading: Reading, setting: Mapping[str, str]) -> list[_Match]:
+    known = facts.about_all(reading.events, setting)
+    matches = [match for rule in rules.all_rules() for match in _matches(rule, scan, reading, known, setting)]
+    # A sentence that a rule knows word for word needs no guess at its topic.
+    recognised = {match.line for match in matches if "kind" not in match.values and match.confidence != "possible"}
+    return [match for match in matches if not (match.is_by_topic and match.line in recognised)]
+
+
 def _matches(
     rule: rules.Rule,
     scan: Scan,
@@ -81,6 +92,7 @@ def _matches(
                 event.evidence[0],
                 details | values,
                 event.line,
+                "topic" in sign.others,
             )
             for sign in rule.on
             if (values := facts.meets(sign, about))
@@ -133,6 +145,23 @@ def _doubting_cascades(matches: list[_Match], reading: Reading) -> list[_Match]:
     ]
 
 
+def _doubting_rivals(matches: list[_Match], first: Event | None) -> list[_Match]:
+    """Where the first error points elsewhere, a later one of another kind may come from an attempt to mend it."""
+    if not first or not first.is_primary or _WARNING.match(first.evidence[0].text):
+        return matches
+    at_first = {match.rule.id for match in matches if match.line == first.line}
+
+    def is_rival(match: _Match) -> bool:
+        return match.line > first.line and match.rule.id not in at_first and match.values.get("kind") != first.kind
+
+    return [
+        replace(match, confidence="possible")
+        if at_first and match.confidence == "likely" and is_rival(match)
+        else match
+        for match in matches
+    ]
+
+
 def _rank(match: _Match) -> tuple[bool, int, int, int]:
     depth = typing.get_args(rules.Depth).index(match.depth)
     return match.confidence == "possible", depth, match.line, _SURER_FIRST.index(match.confidence)
@@ -145,6 +174,7 @@ def _ranked(matches: list[_Match]) -> Iterator[Finding]:
     explained: dict[int, _Match] = {}
     for own in by_rule.values():
         best, rule = own[0], own[0].rule
+        best = replace(best, confidence=min((match.confidence for match in own), key=_SURER_FIRST.index))
         rivals = [explained[match.line] for match in own if match.line in explained]
         if len(rivals) == len(own):
             # Another reading of the same lines is a candidate only while the first is not sure.

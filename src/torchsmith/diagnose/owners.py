@@ -91,6 +91,6 @@ def abi_of_result(symbol: str) -> str:
 
 
 def family_of(name: str, among: str) -> str:
-    """`among` is names, headers or libraries."""
+    """`among` is names, headers, libraries or modules."""
     families = rules.general().families.items()
     return next((owner for owner, item in families if (form := getattr(item, among)) and re.match(form, name)), "")

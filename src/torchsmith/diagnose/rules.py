@@ -95,6 +95,7 @@ class Family:
     names: str = ""
     headers: str = ""
     libraries: str = ""
+    modules: str = ""
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,12 @@ class Hit:
 @dataclass(frozen=True)
 class Scan:
     _hits: Mapping[Pattern, list[Hit]]
-    message: tuple[str, ...] = ()  # all the lines, if there are so few that they are a message and no log
+    closing: tuple[tuple[int, str], ...]  # the last lines, with their numbers
+
+    @property
+    def message(self) -> tuple[tuple[int, str], ...]:
+        """All the lines, if there are so few that they are a message and no log."""
+        return self.closing if self.closing and self.closing[0][0] == 1 and len(self.closing) <= _MESSAGE_LINES else ()
 
     def hits(self, patterns: Iterable[str]) -> list[Hit]:
         found = (hit for item in patterns for pattern in compile_pattern(item) for hit in self._hits.get(pattern, ()))
@@ -49,7 +54,7 @@ class Scan:
 
     def retyped(self, patterns: Collection[str]) -> list[Hit]:
         """In a message, whose capitals are those of whoever passed it on."""
-        return within(patterns, enumerate(map(text.printable, self.message), 1), re.I)
+        return within(patterns, self.message, re.I)
 
     def last_line(self, patterns: Iterable[str]) -> int:
         return max((hit.line for hit in self.hits(patterns)), default=0)
@@ -93,8 +98,9 @@ def scan(stream: IO[bytes], patterns: Iterable[str], settled_early: Collection[s
             if found and pattern not in lasting:
                 wanted.remove(pattern)
         first_line, earlier = first_line + len(lines) - 1, chunk[-text.REACH :]
-    is_message = len(earlier) < text.REACH and first_line <= _MESSAGE_LINES + 1
-    return Scan(hits, tuple(earlier.decode(errors="replace").splitlines()) if is_message else ())
+    last = earlier.decode(errors="replace").split("\n")
+    closing = list(enumerate(map(text.printable, last), first_line - len(last) + 1))
+    return Scan(hits, tuple(line for line in closing[len(earlier) == text.REACH :] if line[1].strip()))
 
 
 def _across_chunks(hit: Hit, earlier: bytes, later: bytes) -> Hit:

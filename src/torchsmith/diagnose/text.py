@@ -21,11 +21,25 @@ _ESCAPES = re.compile(_ESCAPE.encode())
 # A log that went through a web page has lost the escape character, and kept the rest of GCC's colours.
 _BARE_COLOURS = re.compile(rb"\[(?:0[01](?:;3\d)?m|m\[K|K)")
 _QUOTES = {"\u2018": b"'", "\u2019": b"'", "`": b"'", "\u201c": b'"', "\u201d": b'"', "\u00a0": b" ", "\0": b""}
+# The GNU tools' words in Chinese, which is the commonest language of reports after English.
+_TRANSLATED = {
+    "没有那个文件或目录": b"No such file or directory",
+    "没有规则可制作目标": b"No rule to make target ",
+    "在此作用域中尚未声明": b" was not declared in this scope",
+    "编译器内部错误": b"internal compiler error",
+    "致命错误": b"fatal error",
+    "错误\uff1a": b"error: ",
+    "已杀死": b"Killed",
+    "未找到命令": b"command not found",
+    "\uff1a": b": ",
+}
 _WRAPPERS = (
     r">+",  # a quotation, Spack, Nix
     r"[\w.+-]+-\d[\w.+-]*>|[\w.+-]*torch[\w.+-]*>",  # Nix's name of the package
-    r"#\d+ [\d.]+|\d+\.\d+",  # Docker
+    r"#\d+ [\d.]+|\d+\.\d+|[a-z][\w-]+ +\|",  # Docker, Compose
+    r"warning: [\w-]+@[\d.]+:",  # Cargo
     r"\[?\d{4}-\d\d-\d\d[T ][\d:.,]+Z?\]?|\[?\d\d:\d\d:\d\d\]?|[A-Z][a-z]{2} +\d+ [\d:]{8}|\[ *\d+s\]",  # time stamps
+    r"\([\w =]+ pid=\d+\)|[A-Z]+ \d\d-\d\d [\d:]{8}(?: \[[\w.]+:\d+\])?",  # Ray, vLLM
     r"\[rank\d+\]:|\[std(?:err|out)\]|[E│](?= )",  # torchrun, uv, pytest, rattler-build
 )
 _PREFIX = re.compile(rf"(?:\s*(?:{'|'.join(_WRAPPERS)})\s)*")
@@ -65,7 +79,7 @@ def _normalise(data: bytes) -> bytes:
         data = _ESCAPES.sub(b"", data)
     if b"[01m" in data:
         data = _BARE_COLOURS.sub(b"", data)
-    for fancy, plain in _QUOTES.items():
+    for fancy, plain in (_QUOTES | _TRANSLATED).items():
         if fancy.encode()[:1] in data:
             data = data.replace(fancy.encode(), plain)
     return data

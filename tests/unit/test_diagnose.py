@@ -74,6 +74,33 @@ def test_every_rule_is_well_formed():
         ("/p/third_party/cpuinfo/a.c:3:7: error: implicit declaration of function 'syscall' [-Wimplicit-function-declaration]", "werror-new-compiler", "-Wno-error=implicit-function-declaration"),
         ("a.cc:(.text+0x2): Nicht definierter Verweis auf \u00bbdlopen\u00ab", "missing-link-library", "dlopen"),
         ("a.cc:(.text+0x2): \u5bf9\u2018dlopen\u2019\u672a\u5b9a\u4e49\u7684\u5f15\u7528", "missing-link-library", "dlopen"),
+        ("c++: \u7f16\u8bd1\u5668\u5185\u90e8\u9519\u8bef\uff1a\u5df2\u6740\u6b7b (program cc1plus)", "out-of-memory", "cc1plus"),
+        ("g++: \u9519\u8bef\uff1abuild/temp.x/a.o\uff1a\u6ca1\u6709\u90a3\u4e2a\u6587\u4ef6\u6216\u76ee\u5f55", "objects-not-compiled", "never compiled"),
+        ("/usr/bin/ld: kann nicht finden -lcufft", "cuda-library-not-found", "cufft"),
+        ('"a.cpp", line 3: error: identifier "uint32_t" is undefined', "missing-cstdint-new-gcc", "uint32_t"),
+        ('ImportError: dlopen failed: library "libmine.so" not found', "shared-library-missing", "libmine.so"),
+        ("ImportError: /lib64/libz.so.1: version `ZLIB_1.2.9' not found (required by a.so)", "shared-library-missing", "another version"),
+        ("RuntimeError: Failed to import mine because of the following error:\ncannot import name 'a' from 'triton.runtime'", "requirement-unmet", "(a)"),
+        # A name that looks like torch's own does not make a file one of torch's.
+        ("ImportError: /envs/torch/lib/python3.9/site-packages/mine.so: undefined symbol: _ZN3c104cuda20getCurrentCUDAStreamEs", "extension-built-against-other-torch", "from 1.4"),
+        (f"ImportError: {SITE}/mine/libtorch_mine.so: undefined symbol: _ZN3c104cuda20getCurrentCUDAStreamEs", "extension-built-against-other-torch", "from 1.4"),
+        (f"ImportError: {SITE}/torch/lib/libtorch.so: undefined symbol: _ZN10onnx_torch4odderEv", "torch-installations-mixed", "another PyTorch"),
+        # Near misses of other causes.
+        ("ld: a.o: undefined reference to symbol 'pthread_create@@GLIBC_2.2.5'\nld: libpthread.so.0: error adding symbols: DSO missing from command line", "missing-link-library", "link command"),
+        ("RuntimeError: /lib/libnvidia-ml.so.1: undefined symbol: nvmlDeviceGetNvLinkRemoteDeviceType", "driver-too-old", "driver"),
+        ("nvcc fatal   : Value 'c++17' is not defined for option 'std'", "wrong-toolkit-found", "newer"),
+        ("error: Your local changes to the following files would be overwritten by checkout:\nUnable to checkout '0123abcd' in submodule path 'third_party/onnx'", "submodules-out-of-sync", "submodule"),
+        ('a.cu(4): error: identifier "__shfl_down" is undefined', "cuda-too-new-for-release", "__shfl_down"),
+        ('a.cu(4): error: identifier "__shfl_down_sync" is undefined', "cuda-too-old-for-code", "__shfl_down_sync"),
+        (f"{SITE}/torch/include/ATen/boxing.h:9:3: error: expected primary-expression before 'void'\n  if constexpr (std::is_same_v<void, A>)", "gcc-too-old", "-std"),
+        ("RuntimeError: The current installed version of g++ (4.8.5) is less than the minimum required version by CUDA 11.3 (6.0.0).", "gcc-too-old", "older"),
+        ("AttributeError: module 'pkgutil' has no attribute 'ImpImporter'", "setuptools-too-old", "ImpImporter"),
+        # PyTorch's own CMake files.
+        ("CMake Error at cmake/Dependencies.cmake:9 (message):\n  Cannot find sleef", "cmake-package-not-found", "sleef"),
+        ("CMake Error at cmake/Dependencies.cmake:9 (message):\n  pocketfft directory not found, expected\n  /p/third_party/pocketfft/", "submodules-missing", "pocketfft"),
+        ("CMake Error at /p/CMakeTmp/CMakeLists.txt:9 (add_executable):\n  CUDA_STANDARD is set to invalid value '17'", "cmake-too-old", "CMake"),
+        # A traceback that was cut off before its message.
+        (f'  File "{SITE}/torch/utils/cpp_extension.py", line 9, in _join_cuda_home', "nvcc-not-found", "nvcc"),
         # Python 3 names the first part that is missing, and Python 2 all the rest.
         ("ModuleNotFoundError: No module named 'mine.layers'", "extension-not-built", "mine.layers"),
         ("ModuleNotFoundError: No module named 'timm.layers'", "requirement-unmet", "timm.layers"),
@@ -170,6 +197,20 @@ def test_bare_words_count_in_a_message_and_not_in_a_log():
     words = "nvcc could not be located\n"
     assert verdicts(words) == [("nvcc-not-found", "likely")]
     assert verdicts("copying a.py\n" * 9 + words) == verdicts("-- " + words) == []
+
+
+def test_the_closing_words_of_a_failed_log_are_a_candidate_and_earlier_ones_are_not():
+    words, steps, end = "nvcc could not be located\n", "copying a.py\n" * 200, "make: *** [all] Error 2\n"
+    (finding,) = diagnose(steps + words + end).findings
+    assert (finding.id, finding.confidence, finding.evidence[0].line) == ("nvcc-not-found", "possible", 201)
+    assert verdicts(words + steps + end) == []
+
+
+def test_a_later_error_of_another_kind_is_doubted_unless_the_first_is_vague():
+    later = "ERROR: No matching distribution found for mine==1\n"
+    found = verdicts("ImportError: libc10.so: cannot open shared object file\n" + later)
+    assert found == [("torch-library-not-found", "likely"), ("no-published-wheel", "possible")]
+    assert verdicts("ModuleNotFoundError: No module named 'mine'\n" + later)[0] == ("no-published-wheel", "likely")
 
 
 def test_the_wrong_abi_loses_only_symbols_that_take_a_string():

@@ -79,10 +79,13 @@ def each_line(prefix):
         each_line("> > "),
         each_line("python3.11-torch> "),
         each_line("[rank0]: "),
+        each_line("trainer-1  | "),
+        each_line("warning: torch-sys@0.14.0: "),
+        each_line("(Worker rank=0 pid=7) ERROR 07-14 07:16:26 [core.py:58] "),
         b"\xff\xc3 " + FAILURE.encode(),
         "x" * (3 * text.CHUNK) + " " + FAILURE,
     ],
-    ids=range(18),
+    ids=range(21),
 )
 def test_the_same_result_however_the_log_was_saved(variant):
     assert diagnose(variant) == diagnose(FAILURE)

@@ -36,6 +36,7 @@ class Event:
     source: str = ""  # the line of code that is quoted with it
     macro: str = ""  # in whose expansion it is
     is_handled: bool = False  # Python caught it, and failed again
+    is_bare: bool = False  # no tool has marked these words as an error
 
     @property
     def line(self) -> int:
@@ -109,7 +110,7 @@ def _quoted(lines: Iterable[tuple[int, str]], known: Iterable[Event]) -> list[Ev
 def _bare(number: int, line: str) -> Event:
     grammar = rules.grammar()
     origin = next((name for name, form in grammar.origins.items() if re.search(form, line)), "")
-    bare = Event("exception", (Evidence(number, line),), origin=origin, message=line)
+    bare = Event("exception", (Evidence(number, line),), origin=origin, message=line, is_bare=True)
     event = _first_form(grammar.lines, line, bare) or bare
     return (
         _first_form(grammar.compiler_messages, event.message, replace(event, stage="compile"))

@@ -104,7 +104,7 @@ def _matches(
     doubtful = scan.hits(rule.suggests) or _in_cmake_messages(rule.suggests, reading)
     doubtful += [] if said else scan.retyped(rule.match)
     said += [(hit, "possible") for hit in doubtful]
-    if not any(event.is_primary for event in reading.events):
+    if not any(event.is_primary and not event.is_bare for event in reading.events):
         said += [(hit, "possible") for hit in scan.hits(rule.hints)]
     for hit, confidence in said:
         if reading.counts(hit.line):
@@ -149,7 +149,7 @@ def _doubting_rivals(matches: list[_Match], first: Event | None) -> list[_Match]
     """Where the first error points elsewhere, a later one of another kind may come from an attempt to mend it."""
     if not first or not first.is_primary or _WARNING.match(first.evidence[0].text):
         return matches
-    at_first = {match.rule.id for match in matches if match.line == first.line}
+    at_first = {match.rule.id for match in matches if match.line == first.line and match.depth != "symptom"}
 
     def is_rival(match: _Match) -> bool:
         return match.line > first.line and match.rule.id not in at_first and match.values.get("kind") != first.kind

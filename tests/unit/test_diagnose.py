@@ -95,6 +95,10 @@ def test_every_rule_is_well_formed():
         (f"{SITE}/torch/include/ATen/boxing.h:9:3: error: expected primary-expression before 'void'\n  if constexpr (std::is_same_v<void, A>)", "gcc-too-old", "-std"),
         ("RuntimeError: The current installed version of g++ (4.8.5) is less than the minimum required version by CUDA 11.3 (6.0.0).", "gcc-too-old", "older"),
         ("AttributeError: module 'pkgutil' has no attribute 'ImpImporter'", "setuptools-too-old", "ImpImporter"),
+        ('  File "./tools/train.py", line 1\nModuleNotFoundError: No module named \'mine\'', "python-package-missing", "mine"),
+        ('  File "/p/tools/setup_helpers/env.py", line 1\nModuleNotFoundError: No module named \'yaml\'', "missing-python-build-dependency", "yaml"),
+        ("ImportError: cannot import name 'ForkingPickler' from 'torch.multiprocessing.reductions'", "torch-api-removed", "ForkingPickler"),
+        ("ld.gold: warning: skipping incompatible /l/libtorch_cpu.so while searching for torch_cpu\nld.gold: error: cannot find -ltorch_cpu", "library-for-another-processor", "processor"),
         # PyTorch's own CMake files.
         ("CMake Error at cmake/Dependencies.cmake:9 (message):\n  Cannot find sleef", "cmake-package-not-found", "sleef"),
         ("CMake Error at cmake/Dependencies.cmake:9 (message):\n  pocketfft directory not found, expected\n  /p/third_party/pocketfft/", "submodules-missing", "pocketfft"),
@@ -211,6 +215,11 @@ def test_a_later_error_of_another_kind_is_doubted_unless_the_first_is_vague():
     found = verdicts("ImportError: libc10.so: cannot open shared object file\n" + later)
     assert found == [("torch-library-not-found", "likely"), ("no-published-wheel", "possible")]
     assert verdicts("ModuleNotFoundError: No module named 'mine'\n" + later)[0] == ("no-published-wheel", "likely")
+
+
+def test_a_cuda_library_that_make_misses_may_have_moved_or_never_have_been_there():
+    found = verdicts("make: *** No rule to make target '/usr/lib64/libcufft_static.a', needed by 'a'.")
+    assert found == [("stale-cmake-cache", "possible"), ("cuda-library-not-found", "possible")]
 
 
 def test_the_wrong_abi_loses_only_symbols_that_take_a_string():

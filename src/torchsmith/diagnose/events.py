@@ -16,7 +16,9 @@ _HANDLED = "During handling of the above exception"
 _FROM_IMPORT = re.compile(r"from (\w[\w.]*) import .*cannot import name '?(\w+)")
 _EXPANSION = re.compile(r"([^\s:]+):\d+(?::\d+)?: note: in expansion of macro '(\w+)")
 _MACRO_CALL = re.compile(r"(?:\d+ \| *)?([A-Z][A-Z0-9]*_[A-Z0-9_]+) ?\(")
-_BUILD_SCRIPT = re.compile(r"setup\.py|cpp_extension\.py|/tools/|/torchgen/|pip-build-env")
+_BUILD_SCRIPT = re.compile(
+    r"setup\.py|cpp_extension\.py|/torchgen/|pip-build-env|/tools/(\w+/|build_|gen)|ATen/gen\.py"
+)
 _FAILED_OBJECT = re.compile(r"(\*\*\* \[|^FAILED: ).*\.o\b")
 _FRAME = re.compile(r"""File "?([^\s",:]+)|^(\S+\.pyc?)(?::\d+:)? in |(pip-build-env|get_requires_for_build)""")
 

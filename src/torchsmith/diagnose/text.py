@@ -29,6 +29,7 @@ _TRANSLATED = {
     "编译器内部错误": b"internal compiler error",
     "致命错误": b"fatal error",
     "错误\uff1a": b"error: ",
+    "段错误": b"Segmentation fault",
     "已杀死": b"Killed",
     "未找到命令": b"command not found",
     "\uff1a": b": ",

@@ -7,6 +7,7 @@ TORCHSMITH_CXX and TORCHSMITH_CUDA_HOME name what compiles an extension. Without
 
 import json
 import os
+import platform
 import re
 import sysconfig
 from pathlib import Path
@@ -60,6 +61,7 @@ def _features():
     found["onednn_quantized"] = found["mkldnn"] and RELEASE >= (1, 13)
     found["prepacked_operators"] = found["xnnpack"] and (1, 6) <= RELEASE < (2, 12)
     found["traces"] = found["kineto"] and RELEASE >= (1, 9)
+    found["cpp_frames"] = RELEASE >= (2, 6) and platform.machine() == "x86_64"
     companions = [item["name"] for item in (MANIFEST or {}).get("companions", ())]
     found.update({name: name in companions for name in COMPANIONS})
     locks = MANIFEST["toolchain"]["locks"] if MANIFEST else ()

@@ -64,6 +64,17 @@ def rename_symbols(path: Path, pattern: re.Pattern[bytes], replacement: bytes) -
                 stream.write(renamed)
 
 
+def list_unwind_table_last(path: Path) -> None:
+    """Among the program headers, whose order the loader does not mind."""
+    with path.open("r+b") as stream:
+        file = _open(stream)
+        is_table = [segment["p_type"] == "PT_GNU_EH_FRAME" for segment in file.iter_segments()]
+        stream.seek(file["e_phoff"])
+        headers = [(last, stream.read(file["e_phentsize"])) for last in is_table]
+        stream.seek(file["e_phoff"])
+        stream.writelines(header for _, header in sorted(headers, key=lambda entry: entry[0]))
+
+
 def section_sums(path: Path) -> dict[str, int]:
     with path.open("rb") as stream:
         sections = (section for section in _open(stream).iter_sections() if section["sh_type"] != "SHT_NOBITS")

@@ -20,6 +20,7 @@ from torchsmith.facts.projects import TORCH
 from torchsmith.host import libraries
 from torchsmith.results import cmake_files, nvidia_wheels
 
+REVISION = 2  # Raising it has finished builds packed again.
 _EARLIEST_ZIP_DATE = "315532800"
 _TORCH_LIBRARIES = "torch/lib"
 CUDA_LINKS = "torch/lib/cuda"
@@ -78,6 +79,10 @@ class Repairer:
             self._torch = held
             self._preload_cuda(root)
             cmake_files.mend(root)
+        # torch's unwinder knows only the segments listed before that table. patchelf sorts them by address, and
+        # mold puts the table ahead of the code, which would leave memory snapshots and errors without C++ frames.
+        for path in filter(elf.is_elf, root.rglob("*")):
+            elf.list_unwind_table_last(path)
         return pack(root, destination)
 
     def _fix(self, path: Path, root: Path, own_folder: Path, held: dict[str, Path]) -> list[Path]:

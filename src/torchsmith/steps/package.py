@@ -20,7 +20,7 @@ from torchsmith.plan.model import Plan, ProjectPlan
 from torchsmith.results import inputs, inspection, parts
 from torchsmith.results.inputs import Inputs
 from torchsmith.results.manifest import Companion, Hints, Maker, Manifest, Mpi, Results, Tools
-from torchsmith.results.repair import Repairer
+from torchsmith.results.repair import REVISION, Repairer
 from torchsmith.sources import mirror
 from torchsmith.sources.git import Repo
 from torchsmith.steps.folder import WorkFolder
@@ -44,7 +44,8 @@ class PackageStep:
     def run(self) -> bool:
         folder = self.results.folder
         built = [self.work.steps[item.project.key] for item in self.plan.projects]
-        stamp = files.fingerprint(built, folder, self.inputs, self.extras, [lock.name for lock in self._locks])
+        locks = [lock.name for lock in self._locks]
+        stamp = files.fingerprint(built, folder, self.inputs, self.extras, locks, REVISION)
         # Another work folder, as for --tag, may have written the same results folder since.
         intact = self.results.hints.inputs == stamp and self.results.manifest_path.exists()
         made = [*self.results.manifest.wheels, *self.results.manifest.archives] if intact else []

@@ -12,14 +12,17 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from elftools.elf.elffile import ELFFile
 
 from support.planning import request
 from support.repositories import PROJECT, git, snapshot, write
 from support.running import COMMAND, KEPT_HOME, Site, run
 from torchsmith.core import elf
+from torchsmith.core.process import Log
 from torchsmith.host import gpus
 from torchsmith.host.machine import PLAIN_MACHINE
 from torchsmith.plan.planner import make_plan
+from torchsmith.results import repair
 from torchsmith.toolchain import environment
 
 CPU, CUDA = "build-cpu-gcc12", "build-cuda130-gcc12"
@@ -82,6 +85,21 @@ def test_a_cpu_session_from_an_empty_folder(site, cpu_build):
     assert str(KEPT_HOME) not in str(manifest) and "://" not in str(manifest)
     assert git(site.folder / "pytorch", "status", "--porcelain", "--ignored") == ""
     assert site.run("status", "--json").json["builds"][0]["state"] == "passed on the CPU"
+
+
+def test_torchs_unwinder_meets_all_of_a_repaired_library_before_its_unwind_table(cpu_build, tmp_path):
+    """patchelf sorts the segments once it has to add one, as for a search path that the library had no room for."""
+    tools = next(KEPT_HOME.glob("toolchains/gcc12-*/bin/patchelf")).parent
+    about = {"mine-1.dist-info/WHEEL": "Tag: py3-none-any\n", "a.c": '#include <stdio.h>\nvoid f() { puts(""); }'}
+    write(raw := tmp_path / "raw", about)
+    run([tools / "mold", "-run", "gcc", "-shared", "-fPIC", "a.c", "-o", "a.so"], raw).ok()
+    repairer = repair.Repairer(tmp_path / "site", (), tools / "patchelf", Log(tmp_path / "log"), None, ())
+    repairer.repair("mine", repair.pack(raw, tmp_path), tmp_path / "out.whl")
+    library = repairer.root_of("mine") / "a.so"
+    with library.open("rb") as stream:
+        kinds = [segment["p_type"] for segment in ELFFile(stream).iter_segments()]
+    assert "PT_LOAD" not in kinds[kinds.index("PT_GNU_EH_FRAME") :]
+    run([sys.executable, "-c", f"import ctypes; ctypes.CDLL({str(library)!r}).f()"]).ok()
 
 
 def test_with_nothing_changed_every_step_is_skipped(site, cpu_build):

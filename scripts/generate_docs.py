@@ -85,7 +85,7 @@ def support() -> str:
 
 {sessions_table()}
 
-Every other combination is planned at most. That includes the full profile with CUDA, every other release, the
+Every other combination is planned at most. That includes FBGEMM and NNPACK in 2.6, every other release, the
 `pyproject.toml` front end of 2.14, POWER, ARM, and NVIDIA's real runfiles. `invoke patches` says which patch sets are
 untried. [Other distributions](distributions.md) sets our rules against the fixes that others needed.
 

@@ -39,6 +39,5 @@ def test_trace_holds_the_work(device, tmp_path):
 def test_a_stack_holds_cpp_frames():
     """Memory snapshots get theirs from torch's own unwinder, which depends on how the libraries are laid out."""
     env = {**os.environ, "TORCH_SYMBOLIZE_MODE": "dladdr"}  # The default needs addr2line.
-    assert "at::_ops::rand" in subprocess.check_output(
-        [sys.executable, "-Ic", STACK_INSIDE_AN_OPERATOR], env=env, text=True
-    )
+    frames = subprocess.check_output([sys.executable, "-Ic", STACK_INSIDE_AN_OPERATOR], env=env, text=True)
+    assert "at::_ops::rand" in frames, "If an earlier torchsmith packed these wheels, run their session again."

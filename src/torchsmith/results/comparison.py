@@ -52,7 +52,8 @@ def _sections(name: str, first: zipfile.ZipFile, second: zipfile.ZipFile) -> str
         if not all(map(elf.is_elf, paths)):
             return ""
         before, after = map(elf.section_sums, paths)
-    return ": " + ", ".join(section for section in before | after if before.get(section) != after.get(section))
+    changed = [section for section in before | after if before.get(section) != after.get(section)]
+    return ": " + (", ".join(changed) or "only its headers")
 
 
 def _causes(old: Results, new: Results) -> Iterator[str]:

@@ -8,7 +8,7 @@ from torchsmith.diagnose import rules
 # A folder named cuda or python says nothing of the subject, and neither does advice in a later sentence.
 _PATHS = re.compile(r"(?:\w+:/)?(?:[\w.~+-]*/){2,}\S*")
 _SENTENCE_END = re.compile(r"(?<=[.!])\s+(?=[A-Z])")
-_WANTED_AND_FOUND = re.compile(r"(\d+\.\d+)\D*\bbut (?:got|found|you have)\D*(\d+\.\d+)")
+_WANTED_AND_FOUND = re.compile(r"(?<![\d.])(\d+\.\d+)[\d.]*\D*\bbut (?:got|found|you have)\D*(\d+\.\d+)")
 _FAR = 60  # letters between a subject and what is said of it
 
 

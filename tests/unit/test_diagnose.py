@@ -199,6 +199,20 @@ def test_what_real_tools_print(tmp_path, files, script, kind):
         # A crash has no name, and the failed object beside it tells whose it was.
         ("make[2]: *** [a.cu.o] Error 139\nSegmentation fault (core dumped)", ("compiler-crash", "likely"), "compiler"),
         ("no space left on device", ("disk-full", "possible"), "full"),
+        # A file of the project has the name of one of Python's own, and no newer Python would help.
+        ("ImportError: cannot import name 'ceil' from partially initialized module 'math' (most likely due to a circular import) (/src/a/math.py)", ("python-module-shadowed", "likely"), "math"),
+        ("ImportError: cannot import name 'lcm' from 'math' (/e/lib/python3.8/lib-dynload/math.so)", ("python-too-old", "likely"), "later"),
+        # An old setuptools cannot read the name in pyproject.toml.
+        ("Requested unknown from git+https://a.test/b has inconsistent name: filename has 'b', but metadata has 'unknown'", ("setuptools-too-old", "likely"), "newer"),
+        ("Requested c from git+https://a.test/b has inconsistent name: filename has 'b', but metadata has 'c'", ("install-command-wrong", "likely"), "mistyped"),
+        ("AttributeError: module 'setuptools.errors' has no attribute 'LinkError'", ("setuptools-too-old", "likely"), "newer"),
+        ("ERROR: Package 'a' requires a different Python: 3.7.1 not in '>=3.8'", ("python-too-old", "likely"), "later"),
+        ("ERROR: Package 'a' requires a different Python: 3.12.1 not in '<3.12,>=3.8'", ("python-too-new", "possible"), "changed"),
+        ('ops/a.cu(9): error: no suitable constructor exists to convert from "c10::ScalarType" to "at::Type"', ("companion-newer-than-torch", "likely"), "newer"),
+        ("RuntimeError: CUDA call failed: unknown error", ("nvidia-uvm-unknown-error", "possible"), "nvidia_uvm"),
+        ("clang++: error: invalid linker name in argument '-fuse-ld=mold'", ("build-tool-missing", "likely"), "mold"),
+        ("make: *** No targets specified and no makefile found.  Stop.", ("file-not-found", "possible"), "makefile"),
+        ("The following packages are incompatible\n├─ a 1.0 would require", ("requirement-unmet", "likely"), "versions"),
     ],
 )  # fmt: skip
 def test_the_first_finding_and_how_sure_it_is(log, expected, named):
@@ -228,7 +242,7 @@ def test_a_later_error_of_another_kind_is_doubted_unless_the_first_is_vague():
 
 def test_a_cuda_library_that_make_misses_may_have_moved_or_never_have_been_there():
     found = verdicts("make: *** No rule to make target '/usr/lib64/libcufft_static.a', needed by 'a'.")
-    assert found == [("stale-cmake-cache", "possible"), ("cuda-library-not-found", "possible")]
+    assert sorted(found) == [("cuda-library-not-found", "possible"), ("stale-cmake-cache", "possible")]
 
 
 def test_the_wrong_abi_loses_only_symbols_that_take_a_string():

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import IO
 
-from torchsmith.diagnose import advice, clashes, configuration, events, facts, rules, scanner
+from torchsmith.diagnose import advice, clashes, configuration, events, facts, resemblance, rules, scanner
 from torchsmith.diagnose.events import Event, Reading
 from torchsmith.diagnose.findings import Confidence, Diagnosis, Evidence, Failure, Finding
 from torchsmith.diagnose.scanner import Scan
@@ -20,6 +20,7 @@ _WARNING = re.compile(r"[a-z]Warning: |\bWARNING\b|\bwarn\(")
 _SURER_FIRST = typing.get_args(Confidence)
 _EVIDENCE_SHOWN = 3
 _CHECK_WORDING = "`invoke diagnose LOG`, on the whole output as the tool printed it, says so too."
+_BY_RESEMBLANCE = "No rule says so: the error only resembles others of this cause."
 _CHECK_VERSIONS = "`nvcc --version; c++ --version; python --version` shows the versions that the log suggests."
 
 
@@ -34,7 +35,24 @@ class _Match:
     is_by_topic: bool = False
 
 
+@dataclass(frozen=True)
+class Judgement:
+    findings: list[Finding]
+    first_error: Event | None
+    setting: Mapping[str, str]
+    words: frozenset[str]  # of the errors, for the second opinion
+    conceivable: frozenset[str]  # the causes that it may name
+
+
 def diagnose(stream: IO[bytes]) -> Diagnosis:
+    by_rules = apply_rules(stream)
+    first, setting = by_rules.first_error, by_rules.setting
+    findings = _with_clashes(reconsidered(by_rules), first, setting)
+    failure = Failure(first.stage or "unknown", _component(first, setting)) if first else None
+    return Diagnosis(tuple(findings), first.evidence if first else (), failure, setting)
+
+
+def apply_rules(stream: IO[bytes]) -> Judgement:
     patterns = [*events.patterns(), *(pattern for rule in rules.all_rules() for pattern in rule.patterns)]
     scan = scanner.scan(stream, patterns, settled_early=rules.general().configuration)
     reading, setting = events.read(scan), configuration.recover(scan)
@@ -43,9 +61,12 @@ def diagnose(stream: IO[bytes]) -> Diagnosis:
         hearsay = _all_matches(scan, events.with_closing_words(reading, scan), setting)
         matches = [replace(match, confidence="possible") for match in hearsay]
     matches = _doubting_rivals(_doubting_cascades(_doubting_warnings(matches, reading), reading), first)
-    findings = _with_clashes(list(_ranked(matches)), first, setting)
-    failure = Failure(first.stage or "unknown", _component(first, setting)) if first else None
-    return Diagnosis(tuple(findings), first.evidence if first else (), failure, setting)
+    findings = list(_ranked(matches))
+    lines = resemblance.lines_read(scan, reading)
+    lines += [item for finding in findings[:1] for item in finding.evidence]
+    conceivable = [rule.id for rule in rules.all_rules() if rule.by_resemblance and _applies(rule, scan)]
+    conceivable += [finding.id for finding in findings]
+    return Judgement(findings, first, setting, frozenset(resemblance.words_of(lines)), frozenset(conceivable))
 
 
 def fill(template: str, values: Mapping[str, str]) -> str:
@@ -73,6 +94,10 @@ def _all_matches(scan: Scan, reading: Reading, setting: Mapping[str, str]) -> li
     return [match for match in matches if not (match.is_by_topic and match.line in recognised)]
 
 
+def _applies(rule: rules.Rule, scan: Scan) -> bool:
+    return bool(not rule.given or scan.hits(rule.given)) and not scan.hits(rule.unless)
+
+
 def _matches(
     rule: rules.Rule,
     scan: Scan,
@@ -80,7 +105,7 @@ def _matches(
     known: list[tuple[Event, dict[str, str]]],
     setting: Mapping[str, str],
 ) -> Iterator[_Match]:
-    if (rule.given and not scan.hits(rule.given)) or scan.hits(rule.unless):
+    if not _applies(rule, scan):
         return
     details = {name: value for hit in reversed(scan.hits(rule.details)) for name, value in hit.values.items()}
     for event, about in known:
@@ -190,6 +215,22 @@ def _ranked(matches: list[_Match]) -> Iterator[Finding]:
         yield Finding(
             rule.id, fill(rule.cause, values), fill(rule.fix, values), tuple(evidence), best.confidence, check
         )
+
+
+def reconsidered(by_rules: Judgement) -> list[Finding]:
+    """Resemblance can doubt a finding or name a candidate. It never makes one surer, and never removes one."""
+    findings, first = by_rules.findings, by_rules.first_error
+    if not first or any(finding.confidence == "certain" for finding in findings):
+        return findings
+    preferred = resemblance.preferred(by_rules.words, findings, by_rules.conceivable)
+    if not preferred:
+        return findings
+    rule = next(rule for rule in rules.all_rules() if rule.id == preferred)
+    cause, fix, check = (fill(text, by_rules.setting) for text in (rule.cause, rule.fix, rule.check or _CHECK_WORDING))
+    guess = Finding(rule.id, f"{cause} {_BY_RESEMBLANCE}", fix, first.evidence[:1], "possible", check)
+    best = next((finding for finding in findings if finding.id == preferred), guess)
+    others = [finding for finding in findings if finding is not best]
+    return [replace(finding, confidence="possible") for finding in (best, *others)]
 
 
 def _with_clashes(findings: list[Finding], first: Event | None, setting: Mapping[str, str]) -> list[Finding]:

@@ -57,6 +57,7 @@ class Rule:
     unless: tuple[str, ...] = ()
     details: tuple[str, ...] = ()  # only fill in the cause and the fix
     depth: Depth = "cause"
+    by_resemblance: bool = True  # false if no wording tells this cause, but only whose file the error is in
 
     @property
     def patterns(self) -> tuple[str, ...]:

@@ -1,0 +1,86 @@
+"""A second opinion on the rules: which cause's examples an error resembles, in its words and in what the rules found.
+
+scripts/train_resemblance.py writes the table. Each line is `FEATURE<TAB>CAUSE=WEIGHT CAUSE=WEIGHT…`.
+"""
+
+import functools
+import itertools
+import lzma
+import math
+import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+
+from torchsmith.diagnose import rules
+from torchsmith.diagnose.events import Reading
+from torchsmith.diagnose.findings import Evidence, Finding
+from torchsmith.diagnose.scanner import Scan
+
+TABLE = rules.FOLDER / "resemblance.txt.xz"
+BIAS = "(bias)"
+ANY_CAUSE = "(any)"  # scores above 0 for the kind of failure that has a cause here, unlike a model's own bug
+_FINDING_WEIGHT = 0.2  # beside the words, which have a length of 1 together
+_ERRORS_READ, _LINES_OF_EACH, _LONGEST_LINE = 3, 6, 600
+_UPPER_FOLDERS = re.compile(r"""(?<![^\s'"])[^\s'"]*/(?=(?:[^\s/'"]+/){2}[^\s/'"])""")
+_WORD = re.compile(r"[A-Z]*[a-z][a-z+]*|[A-Z][A-Z+]*")
+_STEM = 5
+# Chosen on the tuning reports. Below these, guesses are mostly wrong, or are made about a model's own bugs.
+_LEAST_SCORE, _LEAST_WITH_ANY = -0.5, -0.6
+_LEAD_TO_OVERRULE = {"possible": 0.1, "likely": 0.5}
+
+
+def lines_read(scan: Scan, reading: Reading) -> list[Evidence]:
+    """The first errors with their context, or else the complaints or last words of a log that failed."""
+    errors = [event for event in reading.events if event.is_primary and not event.is_bare][:_ERRORS_READ]
+    if not errors:
+        closing = [Evidence(number, text) for number, text in scan.closing if reading.counts(number)]
+        start = min((item.line for item in closing), default=math.inf)
+        earlier = [event.evidence[0] for event in reading.events if event.kind == "complaint" and event.line < start]
+        return earlier[:_ERRORS_READ] or (closing if reading.events else [])
+    first = errors[0]
+    # Without a traceback, the line above an exception is only what happened to be printed last.
+    source = first.source if first.frames or first.stage == "compile" else ""
+    context = Evidence(first.line, " ".join([*first.frames.split()[-2:], source]))
+    return [*(item for event in errors for item in event.evidence[:_LINES_OF_EACH]), context]
+
+
+def words_of(lines: Sequence[Evidence]) -> set[str]:
+    """Words, their stems and their pairs. Numbers and the upper folders of a path differ from machine to machine."""
+    text = _UPPER_FOLDERS.sub("", "\n".join(item.text[:_LONGEST_LINE] for item in lines))
+    words = [word.lower() for word in _WORD.findall(text)]
+    return {*words, *(f"{word[:_STEM]}~" for word in words), *map(" ".join, itertools.pairwise(words))}
+
+
+def features(words: Collection[str], findings: Sequence[Finding]) -> dict[str, float]:
+    found = [f"{finding.id}:{how}" for finding in findings for how in ("found", finding.confidence)]
+    found += [f"{finding.id}:first" for finding in findings[:1]]
+    return {BIAS: 1.0} | {word: 1 / math.sqrt(len(words)) for word in words} | dict.fromkeys(found, _FINDING_WEIGHT)
+
+
+def preferred(words: Collection[str], findings: Sequence[Finding], conceivable: Collection[str]) -> str | None:
+    """The cause to name first as a candidate. None leaves the findings as they are."""
+    found = scores(words, findings)
+    best = max(sorted(conceivable), key=found.__getitem__)
+    if not findings:
+        return best if found[best] > _LEAST_SCORE and found[best] + found[ANY_CAUSE] > _LEAST_WITH_ANY else None
+    first = findings[0]
+    lead = found[best] - found[first.id]
+    if lead > _LEAD_TO_OVERRULE[first.confidence]:
+        return best
+    return first.id if lead > 0 else None
+
+
+def scores(words: Collection[str], findings: Sequence[Finding]) -> dict[str, float]:
+    """For each cause, about 1 if the error is like its examples, and about -1 if not."""
+    table, totals = weights(), defaultdict[str, float](float)
+    for feature, value in features(words, findings).items():
+        for entry in table.get(feature, "").split():
+            cause, _, weight = entry.partition("=")
+            totals[cause] += value * float(weight)
+    return dict(totals)
+
+
+@functools.cache
+def weights() -> Mapping[str, str]:
+    lines = lzma.decompress(TABLE.read_bytes()).decode().splitlines()
+    return dict(line.split("\t") for line in lines)

@@ -115,7 +115,14 @@ def test_every_rule_is_well_formed():
         # A traceback that was cut off before its message.
         (f'  File "{SITE}/torch/utils/cpp_extension.py", line 9, in _join_cuda_home', "nvcc-not-found", "nvcc"),
         # Python 3 names the first part that is missing, and Python 2 all the rest.
-        ("ModuleNotFoundError: No module named 'mine.layers'", "extension-not-built", "mine.layers"),
+        ("ModuleNotFoundError: No module named 'mine.layers'", "requirement-unmet", "mine.layers"),
+        ("  File \"/src/mine/net.py\", line 2, in <module>\nModuleNotFoundError: No module named 'mine.warp'", "extension-not-built", "mine.warp"),
+        (f"  File \"{SITE}/mine/__init__.py\", line 2, in <module>\nModuleNotFoundError: No module named 'mine.helpers'", "file-not-found", "mine.helpers"),
+        ("ImportError: Ray is not available", "python-package-missing", "Ray"),
+        ("CMake Error at a.cmake:3 (message):\n  Cannot find libnvrtc.so", "cuda-library-not-found", "libnvrtc"),
+        ("CMake Error at a.cmake:3 (add_library):\n  Cannot find source file:\n\n    /src/third-party/b/b.c", "submodules-missing", "third-party/b"),
+        ("ops/a.cpp:5:31: error: expected primary-expression before '>' token\n   f(a.data_ptr<T>());", "companion-newer-than-torch", "data_ptr"),
+        ("OSError: could not load library \"/a/libmine.so\"\nlibcufft.so.10: cannot open shared object file", "cuda-runtime-library-missing", "libcufft"),
         ("ModuleNotFoundError: No module named 'timm.layers'", "requirement-unmet", "timm.layers"),
         ("ImportError: No module named mine.layers", "python-package-missing", "mine.layers"),
         # The same name, judged by the release.

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from torchsmith.diagnose import explain, resemblance, rules
-from torchsmith.diagnose.findings import Evidence
+from torchsmith.diagnose.findings import Evidence, Finding
 
 EXAMPLES = Path(__file__).parents[1] / "error_examples.tsv"
 ROWS = [row.replace(" ⏎ ", "\n").split("\t") for row in EXAMPLES.read_text().splitlines()[1:]]
@@ -77,6 +77,12 @@ def test_a_disputed_finding_is_kept_as_a_candidate():
     text = "ops/a.cpp:4:10: fatal error: numpy/arrayobject.h: No such file or directory"
     assert [(item.id, item.confidence) for item in by_rules(text)] == [("missing-python-build-dependency", "likely")]
     assert ("missing-python-build-dependency", "possible") in [(item.id, item.confidence) for item in findings(text)]
+
+
+@pytest.mark.parametrize(("rival", "expected"), [(0.4, None), (0.9, "mine"), (1.4, "mine"), (1.6, "rival")])
+def test_a_likely_cause_stays_so_only_with_a_clear_lead(monkeypatch, rival, expected):
+    monkeypatch.setattr(resemblance, "weights", lambda: {resemblance.BIAS: f"mine=1.0 rival={rival}"})
+    assert resemblance.preferred([], [Finding("mine", "", "", (), "likely", "")], ["mine", "rival"]) == expected
 
 
 def test_a_cause_whose_conditions_the_log_lacks_is_not_guessed():

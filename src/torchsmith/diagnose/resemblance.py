@@ -26,7 +26,8 @@ _WORD = re.compile(r"[A-Z]*[a-z][a-z+]*|[A-Z][A-Z+]*")
 _STEM = 5
 # Chosen on the tuning reports. Below these, guesses are mostly wrong, or are made about a model's own bugs.
 _LEAST_SCORE, _LEAST_WITH_ANY = -0.5, -0.6
-_LEAD_TO_OVERRULE = {"possible": 0.1, "likely": 0.5}
+# A rival needs this lead to come first, and a finding needs it to stay as sure as the rules said.
+_CLEAR_LEAD = {"possible": 0.1, "likely": 0.5}
 
 
 def lines_read(scan: Scan, reading: Reading) -> list[Evidence]:
@@ -60,14 +61,15 @@ def features(words: Collection[str], findings: Sequence[Finding]) -> dict[str, f
 def preferred(words: Collection[str], findings: Sequence[Finding], conceivable: Collection[str]) -> str | None:
     """The cause to name first as a candidate. None leaves the findings as they are."""
     found = scores(words, findings)
-    best = max(sorted(conceivable), key=found.__getitem__)
     if not findings:
+        best = max(sorted(conceivable), key=found.__getitem__)
         return best if found[best] > _LEAST_SCORE and found[best] + found[ANY_CAUSE] > _LEAST_WITH_ANY else None
     first = findings[0]
-    lead = found[best] - found[first.id]
-    if lead > _LEAD_TO_OVERRULE[first.confidence]:
-        return best
-    return first.id if lead > 0 else None
+    rival = max(sorted(set(conceivable) - {first.id}), key=found.__getitem__)
+    lead, clear = found[rival] - found[first.id], _CLEAR_LEAD[first.confidence]
+    if lead > clear:
+        return rival
+    return first.id if lead > -clear else None
 
 
 def scores(words: Collection[str], findings: Sequence[Finding]) -> dict[str, float]:

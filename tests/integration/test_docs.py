@@ -10,7 +10,7 @@ import pytest
 from invoke.parser import Parser
 
 from support.repositories import PROJECT, commit, copy_of_the_project, git, write
-from support.running import COMMAND, Site, run
+from support.running import COMMAND, KEPT_HOME, Site, run
 from torchsmith.cli import program, registry
 from torchsmith.cli.program import for_invoke
 from torchsmith.config import options, settings
@@ -118,5 +118,8 @@ def test_the_tutorial_runs_as_written(tmp_path, github):
     site = Site(copy_of_the_project(tmp_path / "clone"), github, tag=None)
     script = "".join(blocks(PROJECT / "docs/tutorial.md", "sh"))
     path = f"{Path(sys.executable).resolve().parent}:{os.environ['PATH']}"
-    outcome = run(["bash", "-ec", script], site.folder, {**site.env, "PATH": path, "PYTHONPATH": ""}).ok()
-    assert "2.6.0+cpu.edited.lean built from source" in outcome.out and not site.work_folders()
+    home = KEPT_HOME / "tutorial"  # It frees every build in its cache, and other tests run beside it.
+    env = {**site.env, "PATH": path, "PYTHONPATH": "", "TORCHSMITH_HOME": str(home)}
+    outcome = run(["bash", "-ec", script], site.folder, env).ok()
+    assert "2.6.0+cpu.edited.lean built from source" in outcome.out
+    assert {entry.suffix for entry in (home / "builds").iterdir()} == {".lock"}

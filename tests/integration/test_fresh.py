@@ -4,6 +4,7 @@ import os
 import random
 import re
 import sys
+import time
 import zipfile
 
 import pytest
@@ -51,6 +52,8 @@ def built(site, *flags, scratch=None, **env):
     """Each says_ function's answer, and each Python file, from the wheel that this build made."""
     flags += ("--scratch", scratch) if scratch else ()
     site.build(CPU, *flags, **env).ok()
+    # CMake installs nothing that was linked in the same second as the installed copy, and the miniature is that quick.
+    time.sleep(1 - time.time() % 1)
     work = next(scratch.glob("*/*/wheels")).parent if scratch else site.last_work()
     with zipfile.ZipFile(next(work.glob("wheels/torch/*.whl"))) as wheel:
         library = wheel.extract("torch/lib/libtorch_cpu.so", site.folder / "unpacked")

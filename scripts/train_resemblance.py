@@ -32,8 +32,9 @@ def examples() -> Iterator[tuple[str, str]]:
     yield from ((rule.id, rule.example) for rule in rules.all_rules())
 
 
-def fit(samples: Sequence[dict[str, float]], labels: Sequence[str], *, balanced: bool) -> Iterator[tuple[str, str]]:
+def fit(labelled: Sequence[tuple[dict[str, float], str]], *, balanced: bool) -> Iterator[tuple[str, str]]:
     """Each feature with a `CAUSE=WEIGHT`. Of two labels, the weights are those of the later in sorted order."""
+    samples, labels = zip(*labelled, strict=True)
     counts, vectors = Counter(feature for sample in samples for feature in sample), DictVectorizer()
     matrix = vectors.fit([{feature: 1 for feature, count in counts.items() if count > 1}]).transform(samples)
     matrix.indices, matrix.indptr = matrix.indices.astype("int32"), matrix.indptr.astype("int32")
@@ -46,19 +47,15 @@ def fit(samples: Sequence[dict[str, float]], labels: Sequence[str], *, balanced:
 
 
 def main() -> None:
-    causes, judged, wordings = [], [], []
+    which, whether = [], []
     for cause, text in examples():
-        causes.append(cause)
-        judged.append(explain.apply_rules(io.BytesIO(f"{text}\n".encode())))
-        wordings.append(judged[-1].words or resemblance.words_of([Evidence(1, text)]))
-    with_cause = [at for at, cause in enumerate(causes) if cause != NO_CAUSE]
-    which = [resemblance.features(wordings[at], judged[at].findings) for at in with_cause]
-    whether = [resemblance.features(words, []) for words in wordings]
+        judged = explain.apply_rules(io.BytesIO(f"{text}\n".encode()))
+        words = judged.words or resemblance.words_of([Evidence(1, text)])
+        whether.append((resemblance.features(words, []), "" if cause == NO_CAUSE else resemblance.ANY_CAUSE))
+        if cause != NO_CAUSE:
+            which.append((resemblance.features(words, judged.findings), cause))
     table: dict[str, list[str]] = defaultdict(list)
-    for feature, weight in (
-        *fit(which, [causes[at] for at in with_cause], balanced=False),
-        *fit(whether, ["" if cause == NO_CAUSE else resemblance.ANY_CAUSE for cause in causes], balanced=True),
-    ):
+    for feature, weight in (*fit(which, balanced=False), *fit(whether, balanced=True)):
         table[feature].append(weight)
     table["(format)"], table["(examples)"] = ["1"], [hashlib.sha256(EXAMPLES.read_bytes()).hexdigest()]
     lines = "".join(f"{feature}\t{' '.join(table[feature])}\n" for feature in sorted(table))

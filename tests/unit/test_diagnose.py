@@ -249,7 +249,7 @@ def test_a_later_error_of_another_kind_is_doubted_unless_the_first_is_vague():
 
 def test_a_cuda_library_that_make_misses_may_have_moved_or_never_have_been_there():
     found = verdicts("make: *** No rule to make target '/usr/lib64/libcufft_static.a', needed by 'a'.")
-    assert sorted(found) == [("cuda-library-not-found", "possible"), ("stale-cmake-cache", "possible")]
+    assert found == [("cuda-library-not-found", "possible"), ("stale-cmake-cache", "possible")]
 
 
 def test_the_wrong_abi_loses_only_symbols_that_take_a_string():

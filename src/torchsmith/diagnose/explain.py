@@ -211,10 +211,14 @@ def _ranked(matches: list[_Match]) -> Iterator[Finding]:
         values = {name: value for match in reversed(own) for name, value in match.values.items() if value}
         values |= best.values if "kind" in best.values else {}  # One event's facts are not mixed with another's.
         evidence = sorted({match.evidence for match in own}, key=lambda item: item.line)[:_EVIDENCE_SHOWN]
-        check = "" if best.confidence == "certain" else fill(rule.check or _CHECK_WORDING, values)
-        yield Finding(
-            rule.id, fill(rule.cause, values), fill(rule.fix, values), tuple(evidence), best.confidence, check
-        )
+        yield _finding(rule, values, evidence, best.confidence)
+
+
+def _finding(
+    rule: rules.Rule, values: Mapping[str, str], evidence: Sequence[Evidence], confidence: Confidence
+) -> Finding:
+    check = "" if confidence == "certain" else fill(rule.check or _CHECK_WORDING, values)
+    return Finding(rule.id, fill(rule.cause, values), fill(rule.fix, values), tuple(evidence), confidence, check)
 
 
 def reconsidered(by_rules: Judgement) -> list[Finding]:
@@ -225,10 +229,11 @@ def reconsidered(by_rules: Judgement) -> list[Finding]:
     preferred = resemblance.preferred(by_rules.words, findings, by_rules.conceivable)
     if not preferred:
         return findings
-    rule = next(rule for rule in rules.all_rules() if rule.id == preferred)
-    cause, fix, check = (fill(text, by_rules.setting) for text in (rule.cause, rule.fix, rule.check or _CHECK_WORDING))
-    guess = Finding(rule.id, f"{cause} {_BY_RESEMBLANCE}", fix, first.evidence[:1], "possible", check)
-    best = next((finding for finding in findings if finding.id == preferred), guess)
+    best = next((finding for finding in findings if finding.id == preferred), None)
+    if not best:
+        rule = next(rule for rule in rules.all_rules() if rule.id == preferred)
+        guess = _finding(rule, by_rules.setting, first.evidence[:1], "possible")
+        best = replace(guess, cause=f"{guess.cause} {_BY_RESEMBLANCE}")
     others = [finding for finding in findings if finding is not best]
     return [replace(finding, confidence="possible") for finding in (best, *others)]
 

@@ -61,11 +61,10 @@ def features(words: Collection[str], findings: Sequence[Finding]) -> dict[str, f
 def preferred(words: Collection[str], findings: Sequence[Finding], conceivable: Collection[str]) -> str | None:
     """The cause to name first as a candidate. None leaves the findings as they are."""
     found = scores(words, findings)
-    if not findings:
-        best = max(sorted(conceivable), key=found.__getitem__)
-        return best if found[best] > _LEAST_SCORE and found[best] + found[ANY_CAUSE] > _LEAST_WITH_ANY else None
-    first = findings[0]
-    rival = max(sorted(set(conceivable) - {first.id}), key=found.__getitem__)
+    first = findings[0] if findings else None
+    rival = max(sorted(cause for cause in conceivable if not first or cause != first.id), key=found.__getitem__)
+    if not first:
+        return rival if found[rival] > _LEAST_SCORE and found[rival] + found[ANY_CAUSE] > _LEAST_WITH_ANY else None
     lead, clear = found[rival] - found[first.id], _CLEAR_LEAD[first.confidence]
     if lead > clear:
         return rival

@@ -11,7 +11,7 @@ from torchsmith.builders.protocol import Site
 from torchsmith.builders.tuning import Debugging, Tuning
 from torchsmith.builders.unity import trust
 from torchsmith.builders.unity.costs import Costs
-from torchsmith.builders.unity.groups import Group, culprits, cut_before, format_groups, parse_groups, split
+from torchsmith.builders.unity.groups import Group, culprits, cut_before, cut_out, format_groups, parse_groups, split
 from torchsmith.builders.unity.ninja import NinjaFile
 from torchsmith.core import console, files, process
 from torchsmith.core.errors import CommandError
@@ -80,11 +80,14 @@ class Compilation:
             return self._run(*self.open(parts), jobs, meter) if ninja.was_replaced else combined
 
     def _run(self, ninja: NinjaFile, groups: list[Group], jobs: int, meter: ninja_output.Meter) -> bool:
+        broken: list[str] = []
         while True:
             combined, failures = ninja.combine(groups), ninja_output.Failures()
+            if broken:  # In its turn, a single file would come after all the longer steps.
+                self.ninja(ninja.output_of(broken.pop()))
             meter.expect(self._pending(ninja), ninja.folder)
             try:
-                self._compile(ninja, combined, jobs, failures, meter)
+                self._compile(ninja, combined, jobs, failures, broken, meter)
                 return bool(combined)
             except CommandError:
                 outputs = failures.outputs
@@ -92,9 +95,11 @@ class Compilation:
                     jobs //= 2
                     console.warn(f"a compiler ran out of memory; going on with --jobs {jobs}")
                 elif outputs and outputs.keys() <= combined.keys():
-                    groups = self._split(groups, {combined[name]: output for name, output in outputs.items()})
+                    clashing = [name for name in outputs if set(broken).isdisjoint(combined[name])]
+                    groups = self._split(groups, {combined[name]: outputs[name] for name in clashing})
                 else:
                     raise
+                groups = [part for group in groups for part in cut_out(group, broken)]
 
     def _pending(self, ninja: NinjaFile) -> dict[str, float]:
         """Under another name, the file is not one that CMake makes, and a dry run does not end at remaking it."""
@@ -117,15 +122,21 @@ class Compilation:
         combined: Mapping[str, Group],
         jobs: int,
         failures: ninja_output.Failures,
+        broken: list[str],
         meter: ninja_output.Meter,
     ) -> None:
-        """Goes on past a file that fails only for being combined: to stop would leave cores idle, again and again."""
+        """Goes on past a file that fails only for being combined: to stop would leave cores idle, again and again.
+
+        One that fails by itself too is added to `broken`.
+        """
 
         def is_fatal(step: str) -> bool:
             output = failures.outputs[step]
             if step not in combined or OUT_OF_MEMORY.search(output):
                 return True
-            return not all(self._compiles_alone(ninja, file) for file in culprits(combined[step], output)[:1])
+            suspects = culprits(combined[step], output)[:1]
+            broken.extend(file for file in suspects if not self._compiles_alone(ninja, file))
+            return bool(broken)
 
         def read(line: str) -> None:
             meter.follow(line)

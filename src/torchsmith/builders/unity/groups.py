@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from itertools import pairwise
 
 Group = tuple[str, ...]
 # For each file that registers operators, its place in the link among all that may. TorchScript tries overloads
@@ -48,6 +49,11 @@ def split(group: Group, culprits: Sequence[str]) -> list[Group]:
 
 def cut_evenly(group: Group, parts: int) -> list[Group]:
     return cut_before(group, {group[len(group) * part // parts] for part in range(parts)})
+
+
+def cut_out(group: Group, files: Container[str]) -> list[Group]:
+    """Gives each of these files a group of its own."""
+    return cut_before(group, {file for before, file in pairwise(group) if before in files or file in files})
 
 
 def cut_before(group: Group, starts: Container[str]) -> list[Group]:

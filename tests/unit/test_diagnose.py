@@ -53,7 +53,7 @@ def test_every_rule_is_well_formed():
         ("ImportError: /e/lib/libcublas.so.11: symbol cublasLtGetStatusString version libcublasLt.so.11 not defined in file libcublasLt.so.11", "cuda-library-shadowed", "cublasLtGetStatusString"),
         ("ImportError: /x/libtorch_cuda.so: undefined symbol: ncclCommRegister", "nccl-mismatch", "NCCL have it from 2.19"),
         ("ld: warning: libcufft.so.10, needed by lib/libtorch_cuda.so, not found (try using -rpath)", "cuda-library-not-found", "libcufft.so.10"),
-        ("a.cc:(.text+0x2): undefined reference to `__atomic_load_8'", "arm-specific", "-latomic"),
+        ("a.cc:(.text+0x2): undefined reference to `__atomic_load_8'", "missing-link-library", "-latomic"),
         ("ld.lld: error: lib/libc10.so: undefined reference to dlopen [--no-allow-shlib-undefined]", "missing-link-library", "dlopen"),
         ("ops.cu:9:10: fatal error: cuda_helpers.h: No such file or directory", "header-not-found", "cuda_helpers.h"),
         ("[01ma.cpp:2:10:[m[K [01;31m[Kfatal error: [m[KTHC/THC.h: No such file", "torch-api-removed", "to 1.10"),
@@ -125,6 +125,32 @@ def test_every_rule_is_well_formed():
         ("OSError: could not load library \"/a/libmine.so\"\nlibcufft.so.10: cannot open shared object file", "cuda-runtime-library-missing", "libcufft"),
         ("ModuleNotFoundError: No module named 'timm.layers'", "requirement-unmet", "timm.layers"),
         ("ImportError: No module named mine.layers", "python-package-missing", "mine.layers"),
+        ("Could not find /p/lib/gloo/CMakeLists.txt\nDid you run 'git submodule update --init'?", "submodules-missing", "empty"),
+        ("ImportError: /a/mine.so: undefined symbol: _ZTISt11range_error", "missing-link-library", "range_error"),
+        ("ImportError: /a/mine.so: undefined symbol: _ZSt28__throw_bad_array_new_lengthv", "libstdcxx-older-than-compiler", "older"),
+        ("ImportError: cannot import name 'nvcc' from 'mine.tools' (unknown location)", "package-is-an-empty-folder", "mine.tools"),
+        ("ld: warning: libnvidia-fatbinaryloader.so.410.48, needed by /usr/lib/libcuda.so, not found", "driver-library-missing", "fatbinaryloader"),
+        ("THCudaCheck FAIL file=THC/THCGeneral.cpp line=405 error=11 : invalid argument", "no-kernel-image", "architecture"),
+        ("Successfully installed UNKNOWN-0.0.0\nModuleNotFoundError: No module named 'mine'", "setuptools-too-old", "newer"),
+        ("Found conflicts! Looking for incompatible packages.", "requirement-unmet", "versions"),
+        ("ModuleNotFoundError: No module named 'torchaudio'", "python-package-missing", "torchaudio"),
+        ("ImportError: cannot import name '_overlaps'", "extension-not-built", "_overlaps"),
+        ("a.py:3: UserWarning: The CUDA kernel is not available", "extension-not-built", "compiled part"),
+        ("terminate called after throwing an instance of 'c10::Error'\n  what():  nvcc could not be found", "nvcc-not-found", "nvcc"),
+        ("nvcc error   : '\"$CICC_PATH/cicc\"' died due to signal 9 (Kill signal)", "out-of-memory", "cicc"),
+        ("[ 81.4] Out of memory: Killed process 77 (cc1plus) total-vm:4000000kB", "out-of-memory", "cc1plus"),
+        ("pkg_resources.ContextualVersionConflict: (a 1.0, Requirement.parse('a>=2'), {'b'})", "requirement-unmet", "versions"),
+        ("bash: ./build.sh: Permission denied", "permission-denied", "run"),
+        ("非法指令 (核心已转储)", "illegal-instruction", "processor"),
+        ("ModuleNotFoundError: No module named 'mine.ops'; 'mine' is not a package", "python-module-shadowed", "mine"),
+        ("ERROR: Could not find a version that satisfies the requirement requirements.txt", "install-command-wrong", "mistyped"),
+        ("error: option --editable not recognized", "setuptools-too-new", "removed"),
+        ("ERROR: Package 'a' requires a different Python: 3.10.4 not in '<3.13,>=3.11'", "python-too-old", "later"),
+        ("ld: cannot find -lnvToolsExt", "nvtoolsext-removed", "NVTX"),
+        ('CMake Error at CMakeLists.txt:9 (target_link_options):\n  Unknown CMake command "target_link_options".', "cmake-too-old", "older"),
+        ("This environment is externally managed", "system-python-protected", "package manager"),
+        ("lto1: internal compiler error: original not compressed with zstd", "lto-versions-mixed", "intermediate"),
+        ("fatal: No url found for submodule path 'third_party/a' in .gitmodules", "submodules-out-of-sync", "submodule"),
         # The same name, judged by the release.
         ("torch.__version__  = 1.7.1\nops.cpp:5:23: error: expected constructor, destructor, or type conversion before '(' token\n    5 | TORCH_LIBRARY_FRAGMENT(mine, m) {", "companion-newer-than-torch", "from 1.8"),
         (f"ImportError: {SITE}/mine.so: undefined symbol: _ZN3c104cuda20getCurrentCUDAStreamEs", "extension-built-against-other-torch", "from 1.4 to 1.7"),
@@ -227,6 +253,22 @@ def test_the_first_finding_and_how_sure_it_is(log, expected, named):
     assert (finding.id, finding.confidence) == expected and named in finding.cause and "`" in finding.check
 
 
+@pytest.mark.parametrize(
+    ("log", "cause"),
+    [
+        ('CMake Error in CMakeLists.txt:\n  Target "a" requires the language dialect "CXX17" (with compiler extensions)', "cmake-too-old"),
+        ("make: /old/env/bin/cmake: Command not found", "cmake-too-old"),
+        ("nvcc error   : 'fatbinary' died with status 0x01", "compiler-crash"),
+        ("ptxas fatal   : Value 'sm_30' is not defined for option 'gpu-name'", "unsupported-gpu-architecture"),
+        ("cc1plus: error: a.hxx.gch: created by a different GCC executable [-Werror=invalid-pch]", "werror-new-compiler"),
+        ("Installed CUDA version 12.4 does not match the version torch was compiled with 12.1 but since the APIs are compatible, accepting this combination", "torchvision-cuda-version-mismatch"),
+        ('a.h:19:2: error: #error "Caffe2 requires Eigen to be at least 3.3.0."', "companion-newer-than-torch"),
+    ],
+)  # fmt: skip
+def test_a_wording_that_other_causes_give_too_is_no_proof(log, cause):
+    assert dict(verdicts(log)).get(cause, "possible") == "possible"
+
+
 def test_bare_words_count_in_a_message_and_not_in_a_log():
     words = "nvcc could not be located\n"
     assert verdicts(words) == [("nvcc-not-found", "likely")]
@@ -249,7 +291,7 @@ def test_a_later_error_of_another_kind_is_doubted_unless_the_first_is_vague():
 
 def test_a_cuda_library_that_make_misses_may_have_moved_or_never_have_been_there():
     found = verdicts("make: *** No rule to make target '/usr/lib64/libcufft_static.a', needed by 'a'.")
-    assert found == [("cuda-library-not-found", "possible"), ("stale-cmake-cache", "possible")]
+    assert sorted(found) == [("cuda-library-not-found", "possible"), ("stale-cmake-cache", "possible")]
 
 
 def test_the_wrong_abi_loses_only_symbols_that_take_a_string():

@@ -73,6 +73,13 @@ def test_what_is_no_failure_of_a_build_or_says_nothing_gets_none(text):
     assert findings(text) == ()
 
 
+def test_a_warning_gets_a_candidate_in_an_excerpt_and_not_in_a_log():
+    warning = "knn.py:8: UserWarning: Cython version is unavailable, falling back to slow Python code\n"
+    (guess,) = findings("starting\n" + warning)
+    assert (guess.id, guess.confidence, guess.evidence[0].line) == ("extension-not-built", "possible", 2)
+    assert findings(PROGRESS + warning) == ()
+
+
 def test_a_disputed_finding_is_kept_as_a_candidate():
     text = "ops/a.cpp:4:10: fatal error: numpy/arrayobject.h: No such file or directory"
     assert [(item.id, item.confidence) for item in by_rules(text)] == [("missing-python-build-dependency", "likely")]

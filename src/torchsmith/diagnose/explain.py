@@ -40,6 +40,7 @@ class Judgement:
     findings: list[Finding]
     first_error: Event | None
     setting: Mapping[str, str]
+    suspect: Sequence[Evidence]  # the first error's line, or what stands in for one
     words: frozenset[str]  # of the errors, for the second opinion
     conceivable: frozenset[str]  # the causes that it may name
 
@@ -66,7 +67,8 @@ def apply_rules(stream: IO[bytes]) -> Judgement:
     lines += [item for finding in findings[:1] for item in finding.evidence]
     conceivable = [rule.id for rule in rules.all_rules() if rule.by_resemblance and _applies(rule, scan)]
     conceivable += [finding.id for finding in findings]
-    return Judgement(findings, first, setting, frozenset(resemblance.words_of(lines)), frozenset(conceivable))
+    suspect = first.evidence[:1] if first else [] if findings else resemblance.unmarked_trouble(scan)
+    return Judgement(findings, first, setting, suspect, frozenset(resemblance.words_of(lines)), frozenset(conceivable))
 
 
 def fill(template: str, values: Mapping[str, str]) -> str:
@@ -223,16 +225,19 @@ def _finding(
 
 def reconsidered(by_rules: Judgement) -> list[Finding]:
     """Resemblance can doubt a finding or name a candidate. It never makes one surer, and never removes one."""
-    findings, first = by_rules.findings, by_rules.first_error
-    if not first or any(finding.confidence == "certain" for finding in findings):
+    findings = by_rules.findings
+    if not by_rules.suspect or any(finding.confidence == "certain" for finding in findings):
         return findings
-    preferred = resemblance.preferred(by_rules.words, findings, by_rules.conceivable)
+    if by_rules.first_error:
+        preferred = resemblance.preferred(by_rules.words, findings, by_rules.conceivable)
+    else:
+        preferred = resemblance.clear_guess(by_rules.words, by_rules.conceivable)
     if not preferred:
         return findings
     best = next((finding for finding in findings if finding.id == preferred), None)
     if not best:
         rule = next(rule for rule in rules.all_rules() if rule.id == preferred)
-        guess = _finding(rule, by_rules.setting, first.evidence[:1], "possible")
+        guess = _finding(rule, by_rules.setting, by_rules.suspect, "possible")
         best = replace(guess, cause=f"{guess.cause} {_BY_RESEMBLANCE}")
     others = [finding for finding in findings if finding is not best]
     return [replace(finding, confidence="possible") for finding in (best, *others)]

@@ -35,7 +35,8 @@ def about(event: Event, configuration: Mapping[str, str]) -> dict[str, str]:
     facts["place"] = place_of(event.file, configuration) or ("torch-source" if is_in_torch else "")
     facts["tool"] = "nvcc" if re.search(r"\(\d+\): (catastrophic )?error", event.evidence[0].text) else ""
     facts["raiser"] = _raiser(event.frames)
-    if event.kind in _IN_PROSE or event.message.startswith("#error"):
+    is_pythons_own = event.kind == "exception" and event.name  # "cannot import name 'nvcc'" is about no toolkit
+    if (event.kind in _IN_PROSE and not is_pythons_own) or event.message.startswith("#error"):
         facts |= prose.read(event.message)
     named, span = _about_name(event)
     facts |= named

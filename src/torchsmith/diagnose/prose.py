@@ -9,11 +9,14 @@ from torchsmith.diagnose import rules
 _PATHS = re.compile(r"(?:\w+:/)?(?:[\w.~+-]*/){2,}\S*")
 _SENTENCE_END = re.compile(r"(?<=[.!])\s+(?=[A-Z])")
 _WANTED_AND_FOUND = re.compile(r"(?<![\d.])(\d+\.\d+)[\d.]*\D*\bbut (?:got|found|you have)\D*(\d+\.\d+)")
+_PIP_REFUSAL = re.compile(r"different Python: (\d[\d.]*\d) not in '(?:[^']*>=? ?(\d[\d.]*\d))?[^']*'")
 _FAR = 60  # letters between a subject and what is said of it
 
 
 def read(message: str) -> dict[str, str]:
     """`topic` and `trouble`, from the first sentence that has both."""
+    if refusal := _PIP_REFUSAL.search(message):
+        return {"topic": "python", "trouble": "old" if key(refusal[1]) < key(refusal[2] or "0") else "new"}
     vocabulary = rules.vocabulary()
     for sentence in _SENTENCE_END.split(_PATHS.sub("PATH", message[:600]))[:3]:
         topics = [

@@ -26,8 +26,9 @@ _WORD = re.compile(r"[A-Z]*[a-z][a-z+]*|[A-Z][A-Z+]*")
 _STEM = 5
 # Chosen on the tuning reports. Below these, guesses are mostly wrong, or are made about a model's own bugs.
 _LEAST_SCORE, _LEAST_WITH_ANY = -0.5, -0.6
+_LEAST_WITHOUT_ERROR = -0.3
 # A rival needs this lead to come first, and a finding needs it to stay as sure as the rules said.
-_CLEAR_LEAD = {"possible": 0.1, "likely": 0.5}
+_CLEAR_LEAD = {"possible": 0.25, "likely": 0.5}
 
 
 def lines_read(scan: Scan, reading: Reading) -> list[Evidence]:
@@ -37,12 +38,17 @@ def lines_read(scan: Scan, reading: Reading) -> list[Evidence]:
         closing = [Evidence(number, text) for number, text in scan.closing if reading.counts(number)]
         start = min((item.line for item in closing), default=math.inf)
         earlier = [event.evidence[0] for event in reading.events if event.kind == "complaint" and event.line < start]
-        return earlier[:_ERRORS_READ] or (closing if reading.events else [])
+        return earlier[:_ERRORS_READ] or (closing if reading.events or unmarked_trouble(scan) else [])
     first = errors[0]
     # Without a traceback, the line above an exception is only what happened to be printed last.
     source = first.source if first.frames or first.stage == "compile" else ""
-    context = Evidence(first.line, " ".join([*first.frames.split()[-2:], source]))
+    context = Evidence(first.line, " ".join([*first.frames.split()[-2:], source, first.macro]))
     return [*(item for event in errors for item in event.evidence[:_LINES_OF_EACH]), context]
+
+
+def unmarked_trouble(scan: Scan) -> list[Evidence]:
+    """In an excerpt with no error, the line that it may have been picked for."""
+    return [Evidence(number, text) for number, text in scan.excerpt if re.search(rules.grammar().unease, text)][:1]
 
 
 def words_of(lines: Sequence[Evidence]) -> set[str]:
@@ -69,6 +75,13 @@ def preferred(words: Collection[str], findings: Sequence[Finding], conceivable: 
     if lead > clear:
         return rival
     return first.id if lead > -clear else None
+
+
+def clear_guess(words: Collection[str], conceivable: Collection[str]) -> str | None:
+    """For text with no error, which is more often healthy than not."""
+    found = scores(words, [])
+    best = max(sorted(conceivable), key=found.__getitem__)
+    return best if found[best] > _LEAST_WITHOUT_ERROR and found[ANY_CAUSE] > 0 else None
 
 
 def scores(words: Collection[str], findings: Sequence[Finding]) -> dict[str, float]:

@@ -82,6 +82,7 @@ class Grammar:
     triggers: tuple[str, ...]
     harmless: tuple[str, ...]
     distress: str
+    unease: str
     origins: Mapping[str, str]
     lines: tuple[Wording, ...]
     compiler_messages: tuple[Wording, ...]

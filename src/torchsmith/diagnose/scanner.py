@@ -44,9 +44,14 @@ class Scan:
     closing: tuple[tuple[int, str], ...]  # the last lines, with their numbers
 
     @property
+    def excerpt(self) -> tuple[tuple[int, str], ...]:
+        """All the lines, if they are so short that someone has picked them from a log."""
+        return self.closing if self.closing and self.closing[0][0] == 1 else ()
+
+    @property
     def message(self) -> tuple[tuple[int, str], ...]:
         """All the lines, if there are so few that they are a message and no log."""
-        return self.closing if self.closing and self.closing[0][0] == 1 and len(self.closing) <= _MESSAGE_LINES else ()
+        return self.excerpt if len(self.closing) <= _MESSAGE_LINES else ()
 
     def hits(self, patterns: Iterable[str]) -> list[Hit]:
         found = (hit for item in patterns for pattern in compile_pattern(item) for hit in self._hits.get(pattern, ()))

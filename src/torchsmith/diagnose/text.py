@@ -30,6 +30,7 @@ _TRANSLATED = {
     "致命错误": b"fatal error",
     "错误\uff1a": b"error: ",
     "段错误": b"Segmentation fault",
+    "非法指令": b"Illegal instruction",
     "已杀死": b"Killed",
     "未找到命令": b"command not found",
     "\uff1a": b": ",

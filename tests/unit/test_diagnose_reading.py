@@ -36,8 +36,9 @@ def diagnose(data):
     return explain.diagnose(io.BytesIO(data if isinstance(data, bytes) else data.encode()))
 
 
-def test_a_healthy_log_has_no_finding_and_no_error():
-    found = diagnose(HEALTHY)
+@pytest.mark.parametrize("log", [HEALTHY, "$ pip install --no-index --no-deps a.whl\nSuccessfully installed a-1\n"])
+def test_a_healthy_log_has_no_finding_and_no_error(log):
+    found = diagnose(log)
     assert (found.findings, found.first_error, found.failure) == ((), (), None)
 
 

@@ -31,6 +31,7 @@ _TRANSLATED = {
     "错误\uff1a": b"error: ",
     "段错误": b"Segmentation fault",
     "非法指令": b"Illegal instruction",
+    "无法打开共享对象文件": b"cannot open shared object file",
     "已杀死": b"Killed",
     "未找到命令": b"command not found",
     "\uff1a": b": ",

@@ -162,6 +162,10 @@ def test_every_rule_is_well_formed():
         ("cc1plus: fatal error: thirdparty/other/a.cpp: No such file or directory", "submodules-missing", "thirdparty/other"),
         ("error: unknown file type '.pyx' (from 'nms.pyx')", "missing-python-build-dependency", "module"),
         ("FATAL: kernel `k` is for sm80-sm100, but was built for sm50", "no-kernel-image", "sm50"),
+        ("ImportError: libmine.so.2: cannot open shared obj", "shared-library-missing", "libmine"),
+        ("ModuleNotFoundError: No module named 'tinycudann'", "python-package-missing", "tinycudann"),
+        ('CMake Error at a.cmake:7 (message):\n  Compiling the CUDA compiler identification source file failed.\n\n  Compiler: /usr/bin/nvcc', "wrong-toolkit-found", "default place"),
+        ('ops/a.cu(6): error: no suitable user-defined conversion from "const at::TensorBase" to "const at::Tensor" exists', "companion-newer-than-torch", "newer"),
         # The same name, judged by the release.
         ("torch.__version__  = 1.7.1\nops.cpp:5:23: error: expected constructor, destructor, or type conversion before '(' token\n    5 | TORCH_LIBRARY_FRAGMENT(mine, m) {", "companion-newer-than-torch", "from 1.8"),
         (f"ImportError: {SITE}/mine.so: undefined symbol: _ZN3c104cuda20getCurrentCUDAStreamEs", "extension-built-against-other-torch", "from 1.4 to 1.7"),

@@ -166,6 +166,13 @@ def test_every_rule_is_well_formed():
         ("ModuleNotFoundError: No module named 'tinycudann'", "python-package-missing", "tinycudann"),
         ('CMake Error at a.cmake:7 (message):\n  Compiling the CUDA compiler identification source file failed.\n\n  Compiler: /usr/bin/nvcc', "wrong-toolkit-found", "default place"),
         ('ops/a.cu(6): error: no suitable user-defined conversion from "const at::TensorBase" to "const at::Tensor" exists', "companion-newer-than-torch", "newer"),
+        ("git@a.test: Permission denied (publickey).\nfatal: clone of 'git@a.test:b' into submodule path 'c' failed", "ssh-key-missing", "SSH"),
+        ("AttributeError: 'build_ext' object has no attribute 'cython_sources'", "cython-too-new", "cython<3"),
+        ("ModuleNotFoundError: No module named'mine._C'", "extension-not-built", "mine._C"),
+        ("ImportError: torch-mine is not installed", "python-package-missing", "not installed"),
+        ("error: The read operation timed out", "network-unreachable", "download"),
+        ("/bin/sh: 1: cd: can't cd to /p/third_party/nccl/nccl", "submodules-missing", "third_party/nccl"),
+        ("TypeError: 'no_grad' object is not callable", "companion-newer-than-torch", "no_grad"),
         # The same name, judged by the release.
         ("torch.__version__  = 1.7.1\nops.cpp:5:23: error: expected constructor, destructor, or type conversion before '(' token\n    5 | TORCH_LIBRARY_FRAGMENT(mine, m) {", "companion-newer-than-torch", "from 1.8"),
         (f"ImportError: {SITE}/mine.so: undefined symbol: _ZN3c104cuda20getCurrentCUDAStreamEs", "extension-built-against-other-torch", "from 1.4 to 1.7"),

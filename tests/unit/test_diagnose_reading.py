@@ -127,3 +127,9 @@ def test_a_gigabyte_takes_under_30_s_and_200_mb(tmp_path):
     print(f"{user + system:.1f} s of CPU, {time.monotonic() - started:.1f} s in all, {kilobytes / 1024:.0f} MB")
     assert [finding["id"] for finding in outcome.json["findings"]] == ["cuda-library-shadowed"]
     assert user + system < 30 and kilobytes < 200 * 1024
+
+
+@pytest.mark.parametrize("blank", [" ", "  ", "\t", " \u00a0"])
+def test_any_blanks_may_part_a_sentences_words(blank):
+    log = "a step\n" * 9 + blank.join(["Ninja", "is", "required", "to", "load", "C++", "extensions"])
+    assert diagnose(log).findings[0].id == "build-tool-missing"

@@ -17,6 +17,7 @@ _CHOICE = re.compile(r"\{:([\w :]+(?:\|[\w :]+)+)\}")
 class Pattern:
     source: str
     words: frozenset[bytes]
+    tokens: frozenset[bytes]  # what stands between two blanks, which the words of a file's name do not
     anchors: tuple[bytes, ...]  # the stretches that appear letter for letter, the longest first
 
     @functools.cached_property
@@ -39,9 +40,11 @@ def compile_pattern(text: str) -> tuple[Pattern, ...]:
             name, body = hole[1], hole[2] or r"""[^\s'"]+"""
             regex += ".*?" if name == "..." else f"(?P<{name}>{body})" if name else f"(?:{body})"
             position = hole.end()
+    fixed = "\0".join(literals).encode()
     # Letters that touch a hole may be only part of a word.
-    words = re.findall(r"(?<![A-Za-z\0])[A-Za-z]+(?![A-Za-z\0])", "\0".join(literals))
-    anchors = sorted((part.encode() for part in re.split(r"[ '\"\0]", "\0".join(literals))), key=len, reverse=True)
+    words = re.findall(rb"(?<![A-Za-z\0])[A-Za-z]+(?![A-Za-z\0])", fixed)
+    tokens = re.findall(rb"(?<= )[^ '\"\0]+(?= )", fixed)
+    anchors = sorted(re.split(rb"[ '\"\0]", fixed), key=len, reverse=True)
     if len(anchors[0]) < 3:
         raise ValueError(f"too little fixed text in the pattern {text!r}")
-    return (Pattern(regex, frozenset(word.encode() for word in words), tuple(filter(None, anchors))),)
+    return (Pattern(regex, frozenset(words), frozenset(tokens), tuple(filter(None, anchors))),)

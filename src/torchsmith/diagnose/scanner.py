@@ -87,12 +87,13 @@ def scan(stream: IO[bytes], patterns: Iterable[str], settled_early: Collection[s
         # Long logs repeat themselves, so the search that usually fails runs on each line once.
         lines = chunk.split(b"\n")
         distinct = b"\n".join(set(lines))
-        tokens = b" ".join(set(distinct.split()))
-        words = set(tokens.translate(_LETTERS_ONLY).split())
+        tokens = set(distinct.split())
+        joined = b" ".join(tokens)
+        words = set(joined.translate(_LETTERS_ONLY).split())
         sample, starts = distinct[:_SAMPLE], _starts(chunk) if b"FAILED" in words else [0]
-        for pattern in [pattern for pattern in wanted if pattern.words <= words]:
+        for pattern in [pattern for pattern in wanted if pattern.words <= words and pattern.tokens <= tokens]:
             anchor = min(pattern.anchors, key=sample.count)
-            if anchor not in tokens or not any(_hits(pattern, anchor, distinct, 0, 0)):
+            if anchor not in joined or not any(_hits(pattern, anchor, distinct, 0, 0)):
                 continue
             found = hits[pattern]
             for start in starts:

@@ -1,4 +1,4 @@
-"""A log's bytes as plain lines, a few megabytes at a time, whatever wrapped, coloured or compressed them."""
+"""A log's bytes as plain lines, a piece at a time, whatever wrapped, coloured or compressed them."""
 
 import bz2
 import codecs
@@ -14,7 +14,7 @@ from typing import IO, Any
 
 from torchsmith.core import files
 
-CHUNK = 2 << 20
+CHUNK = 512 << 10  # A larger one holds so many words that few patterns can be ruled out by them.
 REACH = 1500  # How far from its anchor a pattern may extend.
 _ESCAPE = "(?:\x1b|\\^\\[|\ufffd)" r"(?:\[[0-9;?]*[A-Za-z]|\][^\x07\x1b\n]{0,500}(?:\x07|\x1b\\))"
 _ESCAPES = re.compile(_ESCAPE.encode())

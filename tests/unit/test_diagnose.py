@@ -125,6 +125,7 @@ def test_every_rule_is_well_formed():
         ("OSError: could not load library \"/a/libmine.so\"\nlibcufft.so.10: cannot open shared object file", "cuda-runtime-library-missing", "libcufft"),
         ("ModuleNotFoundError: No module named 'timm.layers'", "requirement-unmet", "timm.layers"),
         ("ImportError: No module named mine.layers", "python-package-missing", "mine.layers"),
+        # Other tools' and projects' wordings.
         ("Could not find /p/lib/gloo/CMakeLists.txt\nDid you run 'git submodule update --init'?", "submodules-missing", "empty"),
         ("ImportError: /a/mine.so: undefined symbol: _ZTISt11range_error", "missing-link-library", "range_error"),
         ("ImportError: /a/mine.so: undefined symbol: _ZSt28__throw_bad_array_new_lengthv", "libstdcxx-older-than-compiler", "older"),

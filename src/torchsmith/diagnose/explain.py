@@ -63,11 +63,11 @@ def apply_rules(stream: IO[bytes]) -> Judgement:
         matches = [replace(match, confidence="possible") for match in hearsay]
     matches = _doubting_rivals(_doubting_cascades(_doubting_warnings(matches, reading), reading), first)
     findings = list(_ranked(matches))
-    lines = resemblance.lines_read(scan, reading)
+    suspect = first.evidence[:1] if first else resemblance.unmarked_trouble(scan)
+    lines = resemblance.lines_read(scan, reading, is_troubled=bool(suspect))
     lines += [item for finding in findings[:1] for item in finding.evidence]
     conceivable = [rule.id for rule in rules.all_rules() if rule.by_resemblance and _applies(rule, scan)]
     conceivable += [finding.id for finding in findings]
-    suspect = first.evidence[:1] if first else [] if findings else resemblance.unmarked_trouble(scan)
     return Judgement(findings, first, setting, suspect, frozenset(resemblance.words_of(lines)), frozenset(conceivable))
 
 
@@ -225,13 +225,12 @@ def _finding(
 
 def reconsidered(by_rules: Judgement) -> list[Finding]:
     """Resemblance can doubt a finding or name a candidate. It never makes one surer, and never removes one."""
-    findings = by_rules.findings
-    if not by_rules.suspect or any(finding.confidence == "certain" for finding in findings):
-        return findings
-    if by_rules.first_error:
+    findings, has_error = by_rules.findings, by_rules.first_error is not None
+    preferred = None
+    if by_rules.suspect and not findings:
+        preferred = resemblance.guessed(by_rules.words, by_rules.conceivable, has_error=has_error)
+    elif has_error and all(finding.confidence != "certain" for finding in findings):
         preferred = resemblance.preferred(by_rules.words, findings, by_rules.conceivable)
-    else:
-        preferred = resemblance.clear_guess(by_rules.words, by_rules.conceivable)
     if not preferred:
         return findings
     best = next((finding for finding in findings if finding.id == preferred), None)

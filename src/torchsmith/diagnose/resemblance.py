@@ -31,14 +31,14 @@ _LEAST_WITHOUT_ERROR = -0.3
 _CLEAR_LEAD = {"possible": 0.25, "likely": 0.5}
 
 
-def lines_read(scan: Scan, reading: Reading) -> list[Evidence]:
+def lines_read(scan: Scan, reading: Reading, *, is_troubled: bool) -> list[Evidence]:
     """The first errors with their context, or else the complaints or last words of a log that failed."""
     errors = [event for event in reading.events if event.is_primary and not event.is_bare][:_ERRORS_READ]
     if not errors:
         closing = [Evidence(number, text) for number, text in scan.closing if reading.counts(number)]
         start = min((item.line for item in closing), default=math.inf)
         earlier = [event.evidence[0] for event in reading.events if event.kind == "complaint" and event.line < start]
-        return earlier[:_ERRORS_READ] or (closing if reading.events or unmarked_trouble(scan) else [])
+        return earlier[:_ERRORS_READ] or (closing if is_troubled else [])
     first = errors[0]
     # Without a traceback, the line above an exception is only what happened to be printed last.
     source = first.source if first.frames or first.stage == "compile" else ""
@@ -65,22 +65,21 @@ def features(words: Collection[str], findings: Sequence[Finding]) -> dict[str, f
 
 
 def preferred(words: Collection[str], findings: Sequence[Finding], conceivable: Collection[str]) -> str | None:
-    """The cause to name first as a candidate. None leaves the findings as they are."""
-    found = scores(words, findings)
-    first = findings[0] if findings else None
-    rival = max(sorted(cause for cause in conceivable if not first or cause != first.id), key=found.__getitem__)
-    if not first:
-        return rival if found[rival] > _LEAST_SCORE and found[rival] + found[ANY_CAUSE] > _LEAST_WITH_ANY else None
+    """The cause to name first as a candidate, where the rules found any. None leaves the findings as they are."""
+    found, first = scores(words, findings), findings[0]
+    rival = max(sorted(cause for cause in conceivable if cause != first.id), key=found.__getitem__)
     lead, clear = found[rival] - found[first.id], _CLEAR_LEAD[first.confidence]
     if lead > clear:
         return rival
     return first.id if lead > -clear else None
 
 
-def clear_guess(words: Collection[str], conceivable: Collection[str]) -> str | None:
-    """For text with no error, which is more often healthy than not."""
+def guessed(words: Collection[str], conceivable: Collection[str], *, has_error: bool) -> str | None:
+    """Where the rules found nothing. Text with no error is more often healthy than not, and needs a higher score."""
     found = scores(words, [])
     best = max(sorted(conceivable), key=found.__getitem__)
+    if has_error:
+        return best if found[best] > _LEAST_SCORE and found[best] + found[ANY_CAUSE] > _LEAST_WITH_ANY else None
     return best if found[best] > _LEAST_WITHOUT_ERROR and found[ANY_CAUSE] > 0 else None
 
 

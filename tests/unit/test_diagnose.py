@@ -34,6 +34,7 @@ def test_every_rule_explains_its_example(rule):
 def test_every_rule_is_well_formed():
     facts = {field.name for field in dataclasses.fields(events.Event)} | {"place", "tool", "owner", "age", "library"}
     facts |= {"topic", "trouble", "raiser", "is_own", "is_in_checkout", "dotted", "lost", "callee", "pairing", "family"}
+    facts |= {"cuda_error", "bundled", "method"}
     facts |= {"abi", "symbol", "building", *re.findall(r"\{(\w+):", " ".join(rules.general().configuration))}
     assert len({rule.id for rule in rules.all_rules()}) == len(rules.all_rules())
     for rule in rules.all_rules():
@@ -115,7 +116,8 @@ def test_every_rule_is_well_formed():
         # A traceback that was cut off before its message.
         (f'  File "{SITE}/torch/utils/cpp_extension.py", line 9, in _join_cuda_home', "nvcc-not-found", "nvcc"),
         # Python 3 names the first part that is missing, and Python 2 all the rest.
-        ("ModuleNotFoundError: No module named 'mine.layers'", "requirement-unmet", "mine.layers"),
+        ("ModuleNotFoundError: No module named 'mine.layers'", "python-package-missing", "incomplete copy"),
+        (f"  File \"{SITE}/other/net.py\", line 2, in <module>\nModuleNotFoundError: No module named 'mine.layers'", "requirement-unmet", "mine.layers"),
         ("  File \"/src/mine/net.py\", line 2, in <module>\nModuleNotFoundError: No module named 'mine.warp'", "extension-not-built", "mine.warp"),
         (f"  File \"{SITE}/mine/__init__.py\", line 2, in <module>\nModuleNotFoundError: No module named 'mine.helpers'", "file-not-found", "mine.helpers"),
         ("ImportError: Ray is not available", "python-package-missing", "Ray"),

@@ -9,6 +9,7 @@ from torchsmith.diagnose import rules, text
 from torchsmith.diagnose.findings import Evidence
 from torchsmith.diagnose.scanner import Hit, Scan
 
+WARNING = re.compile(r"[a-z]Warning: |\bWARNING\b|\bwarn\(")
 _OWN_RUN, _FAILED_STEP = "&& ninja -j{:\\d+} -k0", "FAILED: "
 _CONFIGURED, _NOT_CONFIGURED = "Configuring done", "Configuring incomplete"
 _HANDLED = "During handling of the above exception"
@@ -17,7 +18,8 @@ _FROM_IMPORT = re.compile(r"from (\w[\w.]*) import .*cannot import name '?(\w+)"
 _EXPANSION = re.compile(r"([^\s:]+):\d+(?::\d+)?: note: in expansion of macro '(\w+)")
 _MACRO_CALL = re.compile(r"(?:\d+ \| *)?([A-Z][A-Z0-9]*_[A-Z0-9_]+) ?\(")
 _BUILD_SCRIPT = re.compile(
-    r"setup\.py|cpp_extension\.py|/torchgen/|pip-build-env|/tools/(\w+/|build_|gen)|ATen/gen\.py"
+    r"setup\.py|cpp_extension\.py|/torchgen/|pip-build-env|ATen/gen\.py"
+    r"|/tools/(build_|gen|(setup_helpers|autograd|codegen|jit|pyi|amd_build|cwrap|nnwrap|shared|linter)/)"
 )
 _FAILED_OBJECT = re.compile(r"(\*\*\* \[|^FAILED: ).*\.o\b")
 _FRAME = re.compile(r"""File "?([^\s",:]+)|^(\S+\.pyc?)(?::\d+:)? in |(pip-build-env|get_requires_for_build)""")
@@ -48,6 +50,10 @@ class Event:
     def is_primary(self) -> bool:
         return self.kind not in ("complaint", "aftermath")
 
+    @property
+    def is_only_warned_of(self) -> bool:
+        return bool(WARNING.match(self.evidence[0].text))
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -57,7 +63,10 @@ class Reading:
 
     @property
     def first_error(self) -> Event | None:
-        return min(self.events, key=lambda event: (not event.is_primary, event.kind == "aftermath"), default=None)
+        def rank(event: Event) -> tuple[bool, ...]:
+            return not event.is_primary, event.kind == "aftermath", event.is_only_warned_of
+
+        return min(self.events, key=rank, default=None)
 
     def counts(self, line: int) -> bool:
         return line >= self.start and line not in self.overcome

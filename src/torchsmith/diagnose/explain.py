@@ -16,7 +16,6 @@ __all__ = ["Finding", "diagnose", "fill"]
 
 _SLOT = re.compile(r"\{(\w+)(?:\|([^{}]*))?\}")
 _COMPONENT = re.compile(r"third[_-]party/([\w.-]+)|(?:site|dist)-packages/(\w+)")
-_WARNING = re.compile(r"[a-z]Warning: |\bWARNING\b|\bwarn\(")
 _SURER_FIRST = typing.get_args(Confidence)
 _EVIDENCE_SHOWN = 3
 _CHECK_WORDING = "`invoke diagnose LOG`, on the whole output as the tool printed it, says so too."
@@ -135,7 +134,7 @@ def _matches(
         said += [(hit, "possible") for hit in scan.hits(rule.hints)]
     for hit, confidence in said:
         if reading.counts(hit.line):
-            if _WARNING.search(hit.whole) and any(
+            if events.WARNING.search(hit.whole) and any(
                 event.is_primary and event.line != hit.line for event in reading.events
             ):
                 confidence = "possible"  # The program went on, and what stopped it may have another cause.
@@ -152,7 +151,7 @@ def _in_cmake_messages(patterns: Sequence[str], reading: Reading) -> list[scanne
 
 def _doubting_warnings(matches: list[_Match], reading: Reading) -> list[_Match]:
     """A program that only warns of an error has gone on, and what stopped it may have another cause."""
-    warned = {event.line for event in reading.events if _WARNING.match(event.evidence[0].text)}
+    warned = {event.line for event in reading.events if event.is_only_warned_of}
     if all(event.line in warned for event in reading.events if event.is_primary):
         return matches
     return [replace(m, confidence="possible", depth="symptom") if m.line in warned else m for m in matches]
@@ -174,7 +173,7 @@ def _doubting_cascades(matches: list[_Match], reading: Reading) -> list[_Match]:
 
 def _doubting_rivals(matches: list[_Match], first: Event | None) -> list[_Match]:
     """Where the first error points elsewhere, a later one of another kind may come from an attempt to mend it."""
-    if not first or not first.is_primary or _WARNING.match(first.evidence[0].text):
+    if not first or not first.is_primary or first.is_only_warned_of:
         return matches
     at_first = {match.rule.id for match in matches if match.line == first.line and match.depth != "symptom"}
 

@@ -5,15 +5,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
 from torchsmith.core.versions import key
-from torchsmith.diagnose import clashes, owners, prose, rules, symbols
+from torchsmith.diagnose import clashes, cuda_errors, owners, prose, rules, symbols
 from torchsmith.diagnose.events import Event
 from torchsmith.facts import catalog
 
 # A rule's regex may match any part of these, and must match all of any other fact.
 _SEARCHED = ("file", "message", "frames", "symbol", "source")
 _IN_PROSE = ("exception", "cmake-error", "complaint")
-_REFUSED_CALL = re.compile(r"([a-z]\w+)\(\) got an unexpected keyword")
-_USUAL_MODULES = ("torch", "torch.nn.functional", "torch.onnx", "torch.distributed", "torch.utils.checkpoint")
+_REFUSED_CALL = re.compile(r"([a-z]\w+)\(\) (?:got an unexpected keyword|takes .* positional argument)")
+_TENSOR_METHOD = re.compile(r"'(?:Tensor|Parameter)' object has no attribute '(\w+)")
+_USUAL_MODULES = (
+    *("torch", "torch.nn.functional", "torch.onnx", "torch.distributed", "torch.utils.checkpoint"),
+    *("torchvision.ops", "torchvision.utils"),
+)
 _PACKAGE = re.compile(r"(?:site|dist)-packages/(?:[^/]+\.egg/)?(\w+)")
 
 
@@ -34,10 +38,13 @@ def about(event: Event, configuration: Mapping[str, str]) -> dict[str, str]:
     is_in_torch = event.stage == "compile" and configuration.get("building") == "torch"
     facts["place"] = place_of(event.file, configuration) or ("torch-source" if is_in_torch else "")
     facts["tool"] = "nvcc" if re.search(r"\(\d+\): (catastrophic )?error", event.evidence[0].text) else ""
+    facts["bundled"] = _bundled(event)
     facts["raiser"] = _raiser(event.frames)
     is_pythons_own = event.kind == "exception" and event.name  # "cannot import name 'nvcc'" is about no toolkit
     if (event.kind in _IN_PROSE and not is_pythons_own) or event.message.startswith("#error"):
         facts |= prose.read(event.message)
+    if event.kind in ("exception", "complaint"):
+        facts["cuda_error"] = cuda_errors.read(event.message)
     named, span = _about_name(event)
     facts |= named
     if span:
@@ -64,6 +71,8 @@ def _about_name(event: Event) -> tuple[dict[str, str], owners.Span | None]:
     if event.kind == "cmake-error":
         words = (name, *name.split("::"), *name.lower().split("::"))
         return {"owner": next(filter(None, (owners.family_of(word, "libraries") for word in words)), "")}, None
+    if method := _TENSOR_METHOD.match(event.message):  # Nearly every method came with a function of its name.
+        return {"method": method[1]}, owners.span_of_python_name(f"torch.{method[1].rstrip('_')}")
     if called := _REFUSED_CALL.match(event.message):
         names = (f"{module}.{called[1]}" for module in _USUAL_MODULES)
         return {"callee": next(filter(owners.span_of_python_name, names), "")}, None
@@ -107,6 +116,12 @@ def meets(sign: rules.Sign, facts: Mapping[str, str]) -> dict[str, str] | None:
             return None
         values |= {name: value for name, value in found.groupdict().items() if value} if found else {}
     return values
+
+
+def _bundled(event: Event) -> str:
+    """The path that the event speaks of, if it lies where projects keep their submodules."""
+    paths = re.findall(r"""[^\s'":]+""", f"{event.name} {event.message[:600]}")
+    return next((path for path in paths if re.search(rules.general().submodule_folders, path)), "")
 
 
 def _raiser(frames: str) -> str:

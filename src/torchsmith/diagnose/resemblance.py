@@ -33,7 +33,8 @@ _CLEAR_LEAD = {"possible": 0.25, "likely": 0.5}
 
 def lines_read(scan: Scan, reading: Reading, *, is_troubled: bool) -> list[Evidence]:
     """The first errors with their context, or else the complaints or last words of a log that failed."""
-    errors = [event for event in reading.events if event.is_primary and not event.is_bare][:_ERRORS_READ]
+    errors = [event for event in reading.events if event.is_primary and not event.is_bare]
+    errors = ([event for event in errors if not event.is_only_warned_of] or errors)[:_ERRORS_READ]
     if not errors:
         closing = [Evidence(number, text) for number, text in scan.closing if reading.counts(number)]
         start = min((item.line for item in closing), default=math.inf)

@@ -42,7 +42,7 @@ _WRAPPERS = (
     r"#\d+ [\d.]+|\d+\.\d+|[a-z][\w-]+ +\|",  # Docker, Compose
     r"warning: [\w-]+@[\d.]+:",  # Cargo
     r"\[?\d{4}-\d\d-\d\d[T ][\d:.,]+Z?\]?|\[?\d\d:\d\d:\d\d\]?|[A-Z][a-z]{2} +\d+ [\d:]{8}|\[ *\d+s\]",  # time stamps
-    r"\([\w =]+ pid=\d+\)|[A-Z]+ \d\d-\d\d [\d:]{8}(?: \[[\w.]+:\d+\])?",  # Ray, vLLM
+    r"\([\w =]+ pid=\d+\)|(?!WARN)[A-Z]+ \d\d-\d\d [\d:]{8}(?: \[[\w.]+:\d+\])?",  # Ray, vLLM
     r"\[rank\d+\]:|\[std(?:err|out)\]|[E│](?= )",  # torchrun, uv, pytest, rattler-build
 )
 _PREFIX = re.compile(rf"(?:\s*(?:{'|'.join(_WRAPPERS)})\s)*")

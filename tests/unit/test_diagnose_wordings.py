@@ -1,0 +1,96 @@
+"""The rules alone, on the standard messages of Python, pip, make, git and the compilers."""
+
+import io
+
+import pytest
+
+from torchsmith.diagnose import explain
+
+TORCH_HEADER = "/env/lib/python3.11/site-packages/torch/include/torch/csrc/utils/pybind.h"
+WORDINGS = {
+    "companion-newer-than-torch": [
+        "AttributeError: 'Tensor' object has no attribute 'tile'",
+        "TypeError: __init__() got an unexpected keyword argument 'persistent_workers'",
+        "TypeError: roi_align() takes from 3 to 5 positional arguments but 6 were given",
+        "RuntimeError: Unknown builtin op: aten::silu.",
+        "AttributeError: '_OpNamespace' 'aten' object has no attribute 'sym_size'",
+        "src/a.cpp:3:9: error: too many arguments to function 'at::Tensor at::round(const at::Tensor&)'",
+    ],
+    "torch-api-removed": [
+        "    y = torch.fft(x, 2)\nTypeError: 'module' object is not callable",
+        "train.py: error: unrecognized arguments: --local-rank=0",
+        'src/a.cpp:3:9: error: macro "AT_ASSERT" passed 2 arguments, but takes just 1',
+    ],
+    "python-too-old": [
+        "TypeError: dataclass() got an unexpected keyword argument 'slots'",
+        "AttributeError: 'str' object has no attribute 'removeprefix'",
+    ],
+    "python-too-new": [
+        "AttributeError: 'dict' object has no attribute 'has_key'",
+        'src/a.cpp:9:5: error: macro "__Pyx_PyCode_New" requires 16 arguments, but only 15 given',
+        "ERROR: Ignored the following versions that require a different python version: 1.0 Requires-Python >=3.7,<3.10",
+    ],
+    "python-package-missing": [
+        "ImportError: mine has not been installed.",
+        '  File "/src/mine/tools/render/draw.py", line 2, in <module>\nModuleNotFoundError: No module named \'other\'',
+    ],
+    "requirement-unmet": [
+        "AttributeError: type object 'mine.core.Pose' has no attribute 'identity'",
+        "ERROR: mine 1.0 requires torch==1.3.1, which is not installed.",
+        "ERROR: Double requirement given: numpy (already in numpy==1.19, name='numpy')",
+        "ModuleNotFoundError: No module named 'spconv.pytorch'",
+    ],
+    "extension-not-built": ["ModuleNotFoundError: No module named 'spconv.core_cc'"],
+    "setuptools-too-new": ["error: invalid command 'test'", "ModuleNotFoundError: No module named 'pip.req'"],
+    "install-command-wrong": [
+        "make: *** No rule to make target 'install'.  Stop.",
+        "usage: setup.py [global_opts] cmd1 [cmd1_opts] [cmd2 [cmd2_opts] ...]",
+        "ERROR: Can not perform a '--user' install. User site-packages are not visible in this virtualenv.",
+    ],
+    "file-not-found": [
+        "make[2]: *** No rule to make target '/src/other/build/libother.a', needed by 'libmine.so'.  Stop.",
+        "bash: ./make.sh: No such file or directory",
+        "sh: 1: ./make.sh: not found",
+    ],
+    "submodules-missing": [
+        *(f"src/a.cpp:1:10: fatal error: {folder}/b/b.h: No such file or directory" for folder in ("extern", "../Third-Party", "deps")),
+        *(f"ERROR: Invalid requirement: '{folder}/knn'" for folder in ("submodules", "3rdparty")),
+    ],
+    "header-not-found": [f"{TORCH_HEADER}:7:10: fatal error: pybind11/pybind11.h: No such file or directory"],
+    "network-unreachable": [
+        "OSError: [Errno 101] Network is unreachable",
+        "fatal: unable to access 'https://a.test/b.git/': Empty reply from server",
+    ],
+    "download-refused": ["fatal: Remote branch v9 not found in upstream origin"],
+    "build-tool-missing": ["ERROR: Cannot find command 'git' - do you have 'git' installed and in your PATH?"],
+    "ninja-too-old": ["ninja: error: build.ninja:9: multiple outputs aren't (yet?) supported by depslog"],
+    "shared-library-missing": [
+        "ImportError: /lib/libother.so.0: undefined symbol: ffi_call, version LIBFFI_BASE_7.0",
+        "OSError: cannot load library 'libsndfile.so'",
+    ],
+    "driver-library-missing": ["eglInitialize() failed"],
+    "gpu-too-old-for-code": ["src/a.hip:4:17: error: instruction not supported on this GPU"],
+    "cuda-too-new-for-release": ['src/a.cu(4): error: identifier "float_as_int" is undefined'],
+    "torchvision-built-against-other-torch": ["Failed to load image Python extension: undefined symbol: _ZN3c106detail4goneEv"],
+    None: [
+        '  File "demo.py", line 2, in <module>\nAttributeError: \'collections.OrderedDict\' object has no attribute \'eval\'',
+        '  File "demo.py", line 2, in <module>\nTypeError: forward() takes 2 positional arguments but 3 were given',
+        "[W] CUDA lazy loading is not enabled",
+    ],
+}  # fmt: skip
+
+
+def judge(text):
+    return explain.apply_rules(io.BytesIO(f"{text}\n".encode()))
+
+
+@pytest.mark.parametrize(("cause", "text"), [(cause, text) for cause, texts in WORDINGS.items() for text in texts])
+def test_a_standard_message_has_its_cause(cause, text):
+    assert next((finding.id for finding in judge(text).findings), None) == cause
+
+
+def test_an_error_that_was_only_warned_of_is_not_the_first():
+    warning = "WARNING 01-02 03:04:05 [ops.py:20] Failed to import: ModuleNotFoundError(\"No module named 'mine._C'\")"
+    judged = judge(f"{warning}\nModuleNotFoundError: No module named 'other'")
+    assert (judged.first_error.name, judged.findings[0].id) == ("other", "python-package-missing")
+    assert judge(warning).first_error.name == "mine._C"

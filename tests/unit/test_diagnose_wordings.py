@@ -1,6 +1,7 @@
 """The rules alone, on the standard messages of Python, pip, make, git and the compilers."""
 
 import io
+import json
 
 import pytest
 
@@ -94,3 +95,28 @@ def test_an_error_that_was_only_warned_of_is_not_the_first():
     judged = judge(f"{warning}\nModuleNotFoundError: No module named 'other'")
     assert (judged.first_error.name, judged.findings[0].id) == ("other", "python-package-missing")
     assert judge(warning).first_error.name == "mine._C"
+
+
+FAILURES = [
+    [
+        "Traceback (most recent call last):",
+        '  File "/src/mine/setup.py", line 3, in <module>',
+        "    import yaml",
+        "ModuleNotFoundError: No module named 'yaml'",
+    ],
+    [
+        "ops/a.cpp:2:10: fatal error: THC/THC.h: No such file or directory",
+        "compilation terminated.",
+        "make[2]: *** [Makefile:9: a.o] Error 1",
+        "error: command '/usr/bin/gcc' failed with exit code 1",
+    ],
+]
+
+
+@pytest.mark.parametrize("lines", FAILURES)
+@pytest.mark.parametrize("join", [" ".join, lambda lines: json.dumps({"log": "\n".join(["start", *lines, ""])})])
+def test_lines_that_were_run_together_are_read_as_they_were_printed(lines, join):
+    apart, together = judge("\n".join(lines)), judge("step\n" * 500 + join(lines))
+    (expected, *_), (found, *_) = apart.findings, together.findings
+    assert (found.id, found.cause, found.confidence) == (expected.id, expected.cause, expected.confidence)
+    assert (together.first_error.line, together.first_error.frames) == (501, apart.first_error.frames)

@@ -78,7 +78,7 @@ def patterns() -> list[str]:
 
 def read(scan: Scan) -> Reading:
     hits = {hit.line: hit for hit in scan.hits(rules.grammar().triggers)}
-    found = [event for hit in hits.values() if (event := _parse(hit))]
+    found = [event for hit in hits.values() for part in hit.parts() if (event := _parse(part))]
     if all(event.kind == "aftermath" for event in found):
         found += _quoted(scan.message, found)
     harmless = filter(_is_harmless, found)

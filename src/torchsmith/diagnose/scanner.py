@@ -37,6 +37,17 @@ class Hit:
     def following(self) -> list[str]:
         return [text.unwrapped(line) for line in self.after.decode(errors="replace").split("\n")[1:16]]
 
+    def parts(self) -> Iterator["Hit"]:
+        """One for each of the lines that were run together in this one."""
+        lines = text.lines_in(text.unwrapped(self.whole))
+        if len(lines) == 1:
+            yield self
+            return
+        for at, line in enumerate(lines):
+            before = self.before + "".join(f"{above}\n" for above in lines[:at]).encode()
+            after = "".join(f"\n{below}" for below in lines[at + 1 :]).encode() + self.after
+            yield replace(self, whole=line, span=(0, min(len(line), 250)), before=before, after=after)
+
 
 @dataclass(frozen=True)
 class Scan:

@@ -46,6 +46,13 @@ _WRAPPERS = (
     r"\[rank\d+\]:|\[std(?:err|out)\]|[E│](?= )",  # torchrun, uv, pytest, rattler-build
 )
 _PREFIX = re.compile(rf"(?:\s*(?:{'|'.join(_WRAPPERS)})\s)*")
+_FRAME = r"""File \\?"[^"]+", line \d"""
+_CLOSING = r"g?make(?:\[\d+\])?: \*\*\*|error: command |ninja: build stopped"
+_RUN_TOGETHER = re.compile(rf"Traceback \(most|{_FRAME}|{_CLOSING}|\\n.{0, 300}(?:Error|error):")
+_LOST_BREAK = re.compile(
+    rf"\\n|(?<=\S)(?<!Error:)\s+(?=Traceback \(most|{_FRAME}|{_CLOSING}|[\w.]{{1,80}}(?:Error|Exception): |ERROR: "
+    r"|\S{1,300}(?::\d+|\(\d+\)): (?:fatal )?error: )"
+)
 _DECOMPRESSORS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh9": bz2.open, b"\xfd7zXZ": lzma.open}
 
 
@@ -60,6 +67,11 @@ def printable(text: str) -> str:
 def unwrapped(line: str) -> str:
     """The line as the tool itself printed it."""
     return _PREFIX.sub("", printable(line) + " ", count=1).strip()
+
+
+def lines_in(line: str) -> list[str]:
+    """A web page runs lines together, and a JSON log writes their ends as `\\n`."""
+    return _LOST_BREAK.split(line.replace('\\"', '"')) if _RUN_TOGETHER.search(line) else [line]
 
 
 def chunks(stream: IO[bytes]) -> Iterator[bytes]:

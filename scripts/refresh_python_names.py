@@ -23,6 +23,7 @@ PRIVATE = re.compile(
 )
 DEFINED = re.compile(r"^(?:    )?(?:def|class) (\w+)(?:\((?!self\b|cls\b|\s+self\b)|[:\[])|^(\w+) *[:=]", re.M)
 IMPORTED = re.compile(r"^ *from ([\w.]+) import (\([^)]*\)|(?:.*\\\n)*.*)", re.M)
+EXPORTED = re.compile(r"^__all__ *\+?= *[\[(]([^\])]*)", re.M)
 # torch/__init__.py copies these in a loop.
 COPIED = {"torch": ["torch._C", "torch._C._VariableFunctions"]}
 
@@ -36,6 +37,7 @@ def read_modules(wheel: zipfile.ZipFile) -> dict[str, Any]:
         module = modules.setdefault(name, {"names": [], "stars": []})
         text = "" if PRIVATE.match(name) else re.sub(r"#.*", "", wheel.read(member).decode(errors="replace"))
         module["names"] += [defined or assigned for defined, assigned in DEFINED.findall(text)]
+        module["names"] += re.findall(r"""["'](\w+)["']""", " ".join(EXPORTED.findall(text)))
         for source, listed in IMPORTED.findall(text):
             if listed.strip() == "*":
                 module["stars"].append(absolute(source, name if found[2] else name.rpartition(".")[0]))

@@ -13,6 +13,7 @@ WORDINGS = {
         "AttributeError: 'Tensor' object has no attribute 'tile'",
         "TypeError: __init__() got an unexpected keyword argument 'persistent_workers'",
         "TypeError: roi_align() takes from 3 to 5 positional arguments but 6 were given",
+        "ImportError: cannot import name 'InterpolationMode' from 'torchvision.transforms'",
         "RuntimeError: Unknown builtin op: aten::silu.",
         "AttributeError: '_OpNamespace' 'aten' object has no attribute 'sym_size'",
         "src/a.cpp:3:9: error: too many arguments to function 'at::Tensor at::round(const at::Tensor&)'",
@@ -24,6 +25,8 @@ WORDINGS = {
     ],
     "python-too-old": [
         "TypeError: dataclass() got an unexpected keyword argument 'slots'",
+        "AttributeError: module 'argparse' has no attribute 'BooleanOptionalAction'",
+        "NameError: global name 'FileNotFoundError' is not defined",
         "AttributeError: 'str' object has no attribute 'removeprefix'",
     ],
     "python-too-new": [
@@ -69,6 +72,8 @@ WORDINGS = {
         "ImportError: /lib/libother.so.0: undefined symbol: ffi_call, version LIBFFI_BASE_7.0",
         "OSError: cannot load library 'libsndfile.so'",
     ],
+    "cuda-too-old-for-code": ["ptxas a.ptx, line 9; error   : Unknown modifier '.m16n8k16'"],
+    "package-is-an-empty-folder": ["ValueError: mine.__spec__ is None"],
     "driver-library-missing": ["eglInitialize() failed"],
     "gpu-too-old-for-code": ["src/a.hip:4:17: error: instruction not supported on this GPU"],
     "cuda-too-new-for-release": ['src/a.cu(4): error: identifier "float_as_int" is undefined'],

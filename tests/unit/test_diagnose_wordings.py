@@ -35,6 +35,7 @@ WORDINGS = {
         "ERROR: Ignored the following versions that require a different python version: 1.0 Requires-Python >=3.7,<3.10",
     ],
     "python-package-missing": [
+        "ImportError: 'mine' must be installed to use this.",
         "ImportError: mine has not been installed.",
         '  File "/src/mine/tools/render/draw.py", line 2, in <module>\nModuleNotFoundError: No module named \'other\'',
     ],
@@ -44,7 +45,7 @@ WORDINGS = {
         "ERROR: Double requirement given: numpy (already in numpy==1.19, name='numpy')",
         "ModuleNotFoundError: No module named 'spconv.pytorch'",
     ],
-    "extension-not-built": ["ModuleNotFoundError: No module named 'spconv.core_cc'"],
+    "extension-not-built": [f"ModuleNotFoundError: No module named '{name}'" for name in ("spconv.core_cc", "utils.cython_nms")],
     "setuptools-too-new": ["error: invalid command 'test'", "ModuleNotFoundError: No module named 'pip.req'"],
     "install-command-wrong": [
         "make: *** No rule to make target 'install'.  Stop.",
@@ -53,6 +54,7 @@ WORDINGS = {
     ],
     "file-not-found": [
         "make[2]: *** No rule to make target '/src/other/build/libother.a', needed by 'libmine.so'.  Stop.",
+        "FileNotFoundError: [Errno 2] No such file or directory: 'LICENSE'",
         "bash: ./make.sh: No such file or directory",
         "sh: 1: ./make.sh: not found",
     ],
@@ -66,7 +68,7 @@ WORDINGS = {
         "fatal: unable to access 'https://a.test/b.git/': Empty reply from server",
     ],
     "download-refused": ["fatal: Remote branch v9 not found in upstream origin"],
-    "build-tool-missing": ["ERROR: Cannot find command 'git' - do you have 'git' installed and in your PATH?"],
+    "build-tool-missing": ["ERROR: Cannot find command 'git' - do you have 'git' installed and in your PATH?", "tar (child): xz: Cannot exec: No such file or directory"],
     "ninja-too-old": ["ninja: error: build.ninja:9: multiple outputs aren't (yet?) supported by depslog"],
     "shared-library-missing": [
         "ImportError: /lib/libother.so.0: undefined symbol: ffi_call, version LIBFFI_BASE_7.0",
@@ -74,6 +76,8 @@ WORDINGS = {
     ],
     "cuda-too-old-for-code": ["ptxas a.ptx, line 9; error   : Unknown modifier '.m16n8k16'"],
     "package-is-an-empty-folder": ["ValueError: mine.__spec__ is None"],
+    "python-module-shadowed": ['  File "/src/timm.py", line 2, in <module>\nAttributeError: module \'timm\' has no attribute \'create\''],
+    "no-published-wheel": ["No solution found when resolving dependencies:\nhint: we only found wheels for `torch` (v2.0.1) with these tags"],
     "driver-library-missing": ["eglInitialize() failed"],
     "gpu-too-old-for-code": ["src/a.hip:4:17: error: instruction not supported on this GPU"],
     "cuda-too-new-for-release": ['src/a.cu(4): error: identifier "float_as_int" is undefined'],
@@ -103,6 +107,8 @@ def test_an_error_that_was_only_warned_of_is_not_the_first():
 
 
 FAILURES = [
+    ["FAILED: a.o", "/bin/sh: 1: /usr/local/cuda/bin/nvcc: not found"],
+    ["FAILED: a.o", "ops/a.cpp:2:10: fatal error: THC/THC.h: No such file or directory"],
     [
         "Traceback (most recent call last):",
         '  File "/src/mine/setup.py", line 3, in <module>',
@@ -118,8 +124,13 @@ FAILURES = [
 ]
 
 
-@pytest.mark.parametrize("lines", FAILURES)
-@pytest.mark.parametrize("join", [" ".join, lambda lines: json.dumps({"log": "\n".join(["start", *lines, ""])})])
+def as_json(lines):
+    return json.dumps({"log": "\n".join(["start", *lines, ""])})
+
+
+@pytest.mark.parametrize(
+    ("lines", "join"), [*((lines, as_json) for lines in FAILURES), *((lines, " ".join) for lines in FAILURES[2:])]
+)
 def test_lines_that_were_run_together_are_read_as_they_were_printed(lines, join):
     apart, together = judge("\n".join(lines)), judge("step\n" * 500 + join(lines))
     (expected, *_), (found, *_) = apart.findings, together.findings

@@ -48,7 +48,7 @@ _WRAPPERS = (
 _PREFIX = re.compile(rf"(?:\s*(?:{'|'.join(_WRAPPERS)})\s)*")
 _FRAME = r"""File \\?"[^"]+", line \d"""
 _CLOSING = r"g?make(?:\[\d+\])?: \*\*\*|error: command |ninja: build stopped"
-_RUN_TOGETHER = re.compile(rf"Traceback \(most|{_FRAME}|{_CLOSING}|\\n.{0, 300}(?:Error|error):")
+_RUN_TOGETHER = re.compile(rf"Traceback \(most|{_FRAME}|{_CLOSING}|\\n.{{0,300}}(?:[Ee]rror:|not found)")
 _LOST_BREAK = re.compile(
     rf"\\n|(?<=\S)(?<!Error:)\s+(?=Traceback \(most|{_FRAME}|{_CLOSING}|[\w.]{{1,80}}(?:Error|Exception): |ERROR: "
     r"|\S{1,300}(?::\d+|\(\d+\)): (?:fatal )?error: )"

@@ -14,10 +14,6 @@ _SEARCHED = ("file", "message", "frames", "symbol", "source")
 _IN_PROSE = ("exception", "cmake-error", "complaint")
 _REFUSED_CALL = re.compile(r"(?<![\w.])([a-z]\w+)\(\) (?:got an unexpected keyword|takes .* positional argument)")
 _TENSOR_METHOD = re.compile(r"'(?:Tensor|Parameter)' object has no attribute '(\w+)")
-_USUAL_MODULES = (
-    *("torch", "torch.nn.functional", "torch.onnx", "torch.distributed", "torch.utils.checkpoint"),
-    *("torchvision.ops", "torchvision.utils"),
-)
 _PACKAGE = re.compile(r"(?:site|dist)-packages/(?:[^/]+\.egg/)?(\w+)")
 
 
@@ -74,7 +70,7 @@ def _about_name(event: Event) -> tuple[dict[str, str], owners.Span | None]:
     if method := _TENSOR_METHOD.match(event.message):  # Nearly every method came with a function of its name.
         return {"method": method[1]}, owners.span_of_python_name(f"torch.{method[1].rstrip('_')}")
     if called := _REFUSED_CALL.search(event.message):
-        names = (f"{module}.{called[1]}" for module in _USUAL_MODULES)
+        names = (f"{module}.{called[1]}" for module in rules.general().usual_modules)
         return {"callee": next(filter(owners.span_of_python_name, names), "")}, None
     return ({"name": event.macro}, owners.span_of(event.macro)) if event.macro else ({}, None)
 

@@ -103,6 +103,7 @@ class Family:
 @dataclass(frozen=True)
 class General:
     configuration: tuple[str, ...]
+    usual_modules: tuple[str, ...]
     submodule_folders: str
     places: Mapping[str, str]
     families: Mapping[str, Family]

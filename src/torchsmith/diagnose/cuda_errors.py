@@ -19,9 +19,10 @@ _OLD_NUMBERS = {"8": "InvalidDeviceFunction", "30": "Unknown", "38": "NoDevice",
 
 def read(message: str) -> str:
     """The runtime's name for it, without `cudaError`."""
-    text, (by_words, by_name, by_number) = message[:600].lower(), _table()
+    text = message[:600].lower()
     if not _ABOUT_CUDA.search(text):
         return ""
+    by_words, by_name, by_number = _table()
     said = [
         *(by_name.get(name.replace("_", "")) for name in _NAME.findall(text)),
         *(name for words, name in by_words.items() if words in text),

@@ -88,10 +88,10 @@ def _about_python_name(event: Event) -> tuple[dict[str, str], owners.Span | None
     dotted = event.name if event.kind == "missing-module" else f"{event.scope}.{event.name}"
     package, raiser = dotted.partition(".")[0], _raiser(event.frames)
     # A package that misses a part of itself is incomplete: as installed, or as a checkout that was not built.
-    is_in_checkout = not raiser and f"/{package}/" in "/" + event.frames.rpartition(" ")[2]
+    last_file = "" if raiser else "/" + event.frames.rpartition(" ")[2]
+    is_in_checkout = f"/{package}/" in last_file
     named = {"is_own": "yes" if package == raiser else "", "is_in_checkout": "yes" if is_in_checkout else ""}
-    last_file = event.frames.rpartition(" ")[2].rpartition("/")[2]
-    named["is_namesake"] = "yes" if not raiser and last_file == f"{package}.py" else ""
+    named["is_namesake"] = "yes" if last_file.endswith(f"/{package}.py") else ""
     named["family"] = owners.family_of(package, "modules")
     return {**named, "owner": package, "dotted": dotted}, owners.span_of_python_name(dotted)
 

@@ -46,7 +46,7 @@ class Hit:
         for at, line in enumerate(lines):
             before = self.before + "".join(f"{above}\n" for above in lines[:at]).encode()
             after = "".join(f"\n{below}" for below in lines[at + 1 :]).encode() + self.after
-            yield replace(self, whole=line, span=(0, min(len(line), 250)), before=before, after=after)
+            yield replace(self, whole=line, span=(0, 250), before=before, after=after)
 
 
 @dataclass(frozen=True)

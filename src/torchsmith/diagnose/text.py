@@ -46,11 +46,12 @@ _WRAPPERS = (
     r"\[rank\d+\]:|\[std(?:err|out)\]|[E│](?= )",  # torchrun, uv, pytest, rattler-build
 )
 _PREFIX = re.compile(rf"(?:\s*(?:{'|'.join(_WRAPPERS)})\s)*")
-_FRAME = r"""File \\?"[^"]+", line \d"""
-_CLOSING = r"g?make(?:\[\d+\])?: \*\*\*|error: command |ninja: build stopped"
-_RUN_TOGETHER = re.compile(rf"Traceback \(most|{_FRAME}|{_CLOSING}|\\n.{{0,300}}(?:[Ee]rror:|not found)")
+_LINE_START = (
+    r'Traceback \(most|File \\?"[^"]+", line \d|g?make(?:\[\d+\])?: \*\*\*|error: command |ninja: build stopped'
+)
+_RUN_TOGETHER = re.compile(rf"{_LINE_START}|\\n.{{0,300}}(?:[Ee]rror:|not found)")
 _LOST_BREAK = re.compile(
-    rf"\\n|(?<=\S)(?<!Error:)\s+(?=Traceback \(most|{_FRAME}|{_CLOSING}|[\w.]{{1,80}}(?:Error|Exception): |ERROR: "
+    rf"\\n|(?<=\S)(?<!Error:)\s+(?={_LINE_START}|[\w.]{{1,80}}(?:Error|Exception): |ERROR: "
     r"|\S{1,300}(?::\d+|\(\d+\)): (?:fatal )?error: )"
 )
 _DECOMPRESSORS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh9": bz2.open, b"\xfd7zXZ": lzma.open}

@@ -36,7 +36,14 @@ def diagnose(data):
     return explain.diagnose(io.BytesIO(data if isinstance(data, bytes) else data.encode()))
 
 
-@pytest.mark.parametrize("log", [HEALTHY, "$ pip install --no-index --no-deps a.whl\nSuccessfully installed a-1\n"])
+@pytest.mark.parametrize(
+    "log",
+    [
+        HEALTHY,
+        "$ pip install --no-index --no-deps a.whl\nSuccessfully installed a-1\n",
+        "/usr/local/cuda/bin/nvcc -I/usr/local/cuda:/opt/x/include -c a.cu\nSuccessfully installed a-1\n",
+    ],
+)
 def test_a_healthy_log_has_no_finding_and_no_error(log):
     found = diagnose(log)
     assert (found.findings, found.first_error, found.failure) == ((), (), None)

@@ -162,7 +162,7 @@ def _parse(hit: Hit) -> Event | None:
     if event is None:
         return None
     if event.kind == "compile-error":
-        return _blamed(replace(_refined(event, hit), source="".join(hit.following[:1])), hit)
+        return _blamed(replace(_refined(event, hit), source="".join(hit.next_lines[:1])), hit)
     if event.kind == "cmake-error":
         body = tuple(_cmake_message(hit))
         message = " ".join(" ".join([event.message, *(item.text for item in body)]).split())
@@ -178,12 +178,12 @@ def _raised(event: Event, hit: Hit, line: str) -> Event:
     stage = "configure" if _BUILD_SCRIPT.search(event.frames) else "import" if is_import else "run"
     if event.kind == "exception":
         if event.message[-1:] in ("", ":"):  # It goes on in the next line.
-            event = replace(event, message=" ".join([event.message, *hit.following[:1]]).strip())
+            event = replace(event, message=" ".join([event.message, *hit.next_lines[:1]]).strip())
         event = _first_form(rules.grammar().exception_messages, event.message, event) or event
     source = next((above for above in reversed(hit.preceding) if above.strip("^~ ")), "")
     if event.origin == "ImportError" and not event.scope and (wanted := _FROM_IMPORT.search(f"{source} {line}")):
         event = replace(event, scope=wanted[1], name=wanted[2])
-    is_handled = any(below.startswith(_HANDLED) for below in hit.following[:3])
+    is_handled = any(below.startswith(_HANDLED) for below in hit.next_lines[:3])
     return replace(event, stage=stage, source=source, is_handled=is_handled)
 
 
@@ -200,7 +200,7 @@ def _refined(event: Event, hit: Hit) -> Event:
     refined = _first_form(rules.grammar().compiler_messages, event.message, event) or event
     if refined.kind == "unknown-name" and not refined.name:
         # A macro that is not defined reads as bad syntax, and only the quoted line of source names it.
-        macro = _MACRO_CALL.match("".join(hit.following[:1]))
+        macro = _MACRO_CALL.match("".join(hit.next_lines[:1]))
         return replace(refined, name=macro[1]) if macro else event
     return refined
 

@@ -37,6 +37,10 @@ class Hit:
     def following(self) -> list[str]:
         return [text.unwrapped(line) for line in self.after.decode(errors="replace").split("\n")[1:16]]
 
+    @property
+    def next_lines(self) -> list[str]:
+        return list(filter(None, self.following))
+
     def parts(self) -> Iterator["Hit"]:
         """One for each of the lines that were run together in this one."""
         lines = text.lines_in(text.unwrapped(self.whole))

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from torchsmith.core import files
+from torchsmith.diagnose import wrapping
 
 CHUNK = 512 << 10  # A larger one holds so many words that few patterns can be ruled out by them.
 REACH = 1500  # How far from its anchor a pattern may extend.
@@ -78,14 +79,16 @@ def lines_in(line: str) -> list[str]:
 def chunks(stream: IO[bytes]) -> Iterator[bytes]:
     """Whole lines of UTF-8, with plain quotes and without colours."""
     rest = b""
-    for block, later in itertools.pairwise(itertools.chain(_blocks(stream), [None])):
+    for number, (block, later) in enumerate(itertools.pairwise(itertools.chain(_blocks(stream), [None]))):
         data = rest + (block or b"")
         cut = len(data) if later is None else max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
         if cut and len(data) - cut < CHUNK:
             data, rest = data[:cut], data[cut:]
         else:
             rest = data[-REACH:]
-        yield _normalise(data)
+        # Only a short log can have been copied from a terminal.
+        is_short = number == 0 and later is None
+        yield wrapping.rejoined(_normalise(data).decode()).encode() if is_short else _normalise(data)
 
 
 def _normalise(data: bytes) -> bytes:

@@ -34,7 +34,7 @@ def test_every_rule_explains_its_example(rule):
 def test_every_rule_is_well_formed():
     facts = {field.name for field in dataclasses.fields(events.Event)} | {"place", "tool", "owner", "age", "library"}
     facts |= {"topic", "trouble", "raiser", "is_own", "is_in_checkout", "dotted", "lost", "callee", "pairing", "family"}
-    facts |= {"cuda_error", "bundled", "method", "is_namesake"}
+    facts |= {"cuda_error", "bundled", "method", "is_namesake", "impostor"}
     facts |= {"abi", "symbol", "building", *re.findall(r"\{(\w+):", " ".join(rules.general().configuration))}
     assert len({rule.id for rule in rules.all_rules()}) == len(rules.all_rules())
     for rule in rules.all_rules():

@@ -29,7 +29,7 @@ def by_rules(text):
 def test_the_table_is_made_from_these_examples_and_knows_every_cause():
     table, causes = resemblance.weights(), {rule.id for rule in rules.all_rules()}
     assert table["(examples)"] == hashlib.sha256(EXAMPLES.read_bytes()).hexdigest(), RETRAIN
-    assert resemblance.scores([], []).keys() == causes | {resemblance.ANY_CAUSE}, RETRAIN
+    assert resemblance.scores({}, []).keys() == causes | {resemblance.ANY_CAUSE}, RETRAIN
     assert {cause for cause, _ in ROWS} <= causes | {"none"}
 
 
@@ -89,7 +89,7 @@ def test_a_disputed_finding_is_kept_as_a_candidate():
 @pytest.mark.parametrize(("rival", "expected"), [(0.4, None), (0.9, "mine"), (1.4, "mine"), (1.6, "rival")])
 def test_a_likely_cause_stays_so_only_with_a_clear_lead(monkeypatch, rival, expected):
     monkeypatch.setattr(resemblance, "weights", lambda: {resemblance.BIAS: f"mine=1.0 rival={rival}"})
-    assert resemblance.preferred([], [Finding("mine", "", "", (), "likely", "")], ["mine", "rival"]) == expected
+    assert resemblance.preferred({}, [Finding("mine", "", "", (), "likely", "")], ["mine", "rival"]) == expected
 
 
 def test_a_cause_whose_conditions_the_log_lacks_is_not_guessed():
@@ -111,7 +111,7 @@ def test_it_never_removes_a_finding_or_makes_one_surer(text):
 
 def test_words_do_not_depend_on_numbers_or_on_where_a_package_lies():
     words = [
-        resemblance.words_of([Evidence(1, f'File "{root}/mine/ops/knn.py", line {line}: NoneType')])
+        resemblance.words_of([f'File "{root}/mine/ops/knn.py", line {line}: NoneType'])
         for root, line in (("/a/b", 3), ("/srv/envs/x/lib", 70))
     ]
     assert words[0] == words[1] >= {"knn", "none type"}
@@ -119,5 +119,5 @@ def test_words_do_not_depend_on_numbers_or_on_where_a_package_lies():
 
 def test_an_enormous_line_takes_no_longer_than_its_start():
     start = time.process_time()
-    assert resemblance.words_of([Evidence(1, "a/" * 5_000_000)]) >= {"a"}
+    assert resemblance.words_of(["a/" * 5_000_000]) >= {"a"}
     assert time.process_time() - start < 1

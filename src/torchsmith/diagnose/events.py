@@ -5,24 +5,22 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from torchsmith.diagnose import rules, text
+from torchsmith.diagnose import rules, text, tracebacks
 from torchsmith.diagnose.findings import Evidence
 from torchsmith.diagnose.scanner import Hit, Scan
 
 WARNING = re.compile(r"[a-z]Warning: |\bWARNING\b|\bwarn\(")
 _OWN_RUN, _FAILED_STEP = "&& ninja -j{:\\d+} -k0", "FAILED: "
 _CONFIGURED, _NOT_CONFIGURED = "Configuring done", "Configuring incomplete"
+_LINES_AROUND = 12
+_TERMINATED = "compilation terminated."
+_QUOTED_INCLUDE = re.compile(r"""(?:\d+ \| *)?# *include *[<"]([^>"]+)""")
 _HANDLED = "During handling of the above exception"
 # Before 3.7, Python does not say which module lacks a name, and only the quoted line does.
 _FROM_IMPORT = re.compile(r"from (\w[\w.]*) import .*cannot import name '?(\w+)")
 _EXPANSION = re.compile(r"([^\s:]+):\d+(?::\d+)?: note: in expansion of macro '(\w+)")
 _MACRO_CALL = re.compile(r"(?:\d+ \| *)?([A-Z][A-Z0-9]*_[A-Z0-9_]+) ?\(")
-_BUILD_SCRIPT = re.compile(
-    r"setup\.py|cpp_extension\.py|/torchgen/|pip-build-env|ATen/gen\.py"
-    r"|/tools/(build_|gen|(setup_helpers|autograd|codegen|jit|pyi|amd_build|cwrap|nnwrap|shared|linter)/)"
-)
 _FAILED_OBJECT = re.compile(r"(\*\*\* \[|^FAILED: ).*\.o\b")
-_FRAME = re.compile(r"""File "?([^\s",:]+)|^(\S+\.pyc?)(?::\d+:)? in |(pip-build-env|get_requires_for_build)""")
 
 
 @dataclass(frozen=True)
@@ -39,6 +37,7 @@ class Event:
     frames: str = ""  # the files of the traceback above it
     source: str = ""  # the line of code that is quoted with it
     macro: str = ""  # in whose expansion it is
+    around: tuple[str, ...] = ()  # the lines above and below it
     is_handled: bool = False  # Python caught it, and failed again
     is_bare: bool = False  # no tool has marked these words as an error
 
@@ -93,6 +92,11 @@ def with_closing_words(reading: Reading, scan: Scan) -> Reading:
     """A program that fails in words of its own says them last."""
     said = (event for event in _quoted(scan.closing, reading.events) if reading.counts(event.line))
     return replace(reading, events=(*reading.events, *said))
+
+
+def with_names(exception: Event) -> Event:
+    """With the module and the name that its message speaks of."""
+    return _first_form(rules.grammar().exception_messages, exception.message, exception) or exception
 
 
 def _crashes_placed(found: list[Event]) -> list[Event]:
@@ -160,7 +164,8 @@ def _parse(hit: Hit) -> Event | None:
     line = text.unwrapped(hit.whole)
     event = _first_form(rules.grammar().lines, line, Event("complaint", (Evidence(hit.line, hit.text),), message=line))
     if event is None:
-        return None
+        return _missing_include(hit) if line == _TERMINATED else None
+    event = replace(event, around=(*hit.preceding[-_LINES_AROUND:], *hit.following[:_LINES_AROUND]))
     if event.kind == "compile-error":
         return _blamed(replace(_refined(event, hit), source="".join(hit.next_lines[:1])), hit)
     if event.kind == "cmake-error":
@@ -168,19 +173,30 @@ def _parse(hit: Hit) -> Event | None:
         message = " ".join(" ".join([event.message, *(item.text for item in body)]).split())
         event = replace(event, evidence=event.evidence + body, message=message)
         return _first_form(rules.grammar().cmake_messages, message, event) or event
-    frames = ["".join(frame) for above in hit.preceding for frame in _FRAME.findall(above)]
-    event = replace(event, frames=" ".join(frames))
+    event = replace(event, frames=tracebacks.frames(hit.preceding))
     return _raised(event, hit, line) if event.kind in ("exception", "missing-module") else event
+
+
+def _missing_include(hit: Hit) -> Event | None:
+    """GCC quotes the line of a header that it cannot find, and an excerpt may begin only there."""
+    above = hit.preceding[-5:]
+    quoted = next(filter(None, map(_QUOTED_INCLUDE.match, above)), None)
+    if not quoted or any("error" in line for line in above):
+        return None
+    return Event("missing-header", (Evidence(hit.line, hit.text),), "compile", name=quoted[1], around=tuple(above))
 
 
 def _raised(event: Event, hit: Hit, line: str) -> Event:
     is_import = event.kind == "missing-module" or event.origin == "ImportError"
-    stage = "configure" if _BUILD_SCRIPT.search(event.frames) else "import" if is_import else "run"
+    stage = tracebacks.stage_of(event.frames, is_import=is_import)
+    source = tracebacks.last_source(hit.preceding)
     if event.kind == "exception":
-        if event.message[-1:] in ("", ":"):  # It goes on in the next line.
-            event = replace(event, message=" ".join([event.message, *hit.next_lines[:1]]).strip())
-        event = _first_form(rules.grammar().exception_messages, event.message, event) or event
-    source = next((above for above in reversed(hit.preceding) if above.strip("^~ ")), "")
+        if not event.message and (raised := tracebacks.raised_by(source)):
+            event = replace(event, message=raised[1])
+        elif event.message[-1:] in ("", ":"):  # It goes on in the next line.
+            said = [below for below in hit.next_lines if re.search(r"\w", below)]
+            event = replace(event, message=" ".join([event.message, *said[:1]]).strip())
+        event = with_names(event)
     if event.origin == "ImportError" and not event.scope and (wanted := _FROM_IMPORT.search(f"{source} {line}")):
         event = replace(event, scope=wanted[1], name=wanted[2])
     is_handled = any(below.startswith(_HANDLED) for below in hit.next_lines[:3])

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import IO
 
-from torchsmith.diagnose import advice, clashes, configuration, events, facts, resemblance, rules, scanner
+from torchsmith.diagnose import advice, clashes, configuration, cut_off, events, facts, resemblance, rules, scanner
 from torchsmith.diagnose.events import Event, Reading
 from torchsmith.diagnose.findings import Confidence, Diagnosis, Evidence, Failure, Finding
 from torchsmith.diagnose.scanner import Scan
@@ -40,7 +40,7 @@ class Judgement:
     first_error: Event | None
     setting: Mapping[str, str]
     suspect: Sequence[Evidence]  # the first error's line, or what stands in for one
-    words: frozenset[str]  # of the errors, for the second opinion
+    words: Mapping[str, float]  # of the errors and around them, for the second opinion
     conceivable: frozenset[str]  # the causes that it may name
 
 
@@ -55,11 +55,17 @@ def diagnose(stream: IO[bytes]) -> Diagnosis:
 def apply_rules(stream: IO[bytes]) -> Judgement:
     patterns = [*events.patterns(), *(pattern for rule in rules.all_rules() for pattern in rule.patterns)]
     scan = scanner.scan(stream, patterns, settled_early=rules.general().configuration)
-    reading, setting = events.read(scan), configuration.recover(scan)
+    reading, setting = cut_off.with_last_frame(events.read(scan), scan), configuration.recover(scan)
     matches, first = _all_matches(scan, reading, setting), reading.first_error
+    if all(match.confidence == "possible" for match in matches) and (
+        guessed := cut_off.with_failed_import(reading, scan)
+    ):
+        matches = [replace(match, confidence="possible") for match in _all_matches(scan, guessed, setting)]
     if first and not matches:
         hearsay = _all_matches(scan, events.with_closing_words(reading, scan), setting)
         matches = [replace(match, confidence="possible") for match in hearsay]
+    if all(match.depth == "symptom" for match in matches):
+        matches += _cut_short(scan, setting)
     matches = _doubting_rivals(_doubting_cascades(_doubting_warnings(matches, reading), reading), first)
     findings = list(_ranked(matches))
     suspect = first.evidence[:1] if first else resemblance.unmarked_trouble(scan)
@@ -67,7 +73,9 @@ def apply_rules(stream: IO[bytes]) -> Judgement:
     lines += [item for finding in findings[:1] for item in finding.evidence]
     conceivable = [rule.id for rule in rules.all_rules() if rule.by_resemblance and _applies(rule, scan)]
     conceivable += [finding.id for finding in findings]
-    return Judgement(findings, first, setting, suspect, frozenset(resemblance.words_of(lines)), frozenset(conceivable))
+    around = first.around if first and first.around else [line for _, line in scan.closing]
+    words = resemblance.weighted_words([item.text for item in lines], around)
+    return Judgement(findings, first, setting, suspect, words, frozenset(conceivable))
 
 
 def fill(template: str, values: Mapping[str, str]) -> str:
@@ -93,6 +101,17 @@ def _all_matches(scan: Scan, reading: Reading, setting: Mapping[str, str]) -> li
     # A sentence that a rule knows word for word needs no guess at its topic.
     recognised = {match.line for match in matches if "kind" not in match.values and match.confidence != "possible"}
     return [match for match in matches if not (match.is_by_topic and match.line in recognised)]
+
+
+def _cut_short(scan: Scan, setting: Mapping[str, str]) -> list[_Match]:
+    """The cause whose sentence the log breaks off in, if only one has a sentence that begins so."""
+    found = [
+        _Match(rule, "possible", rule.depth, Evidence(hit.line, hit.text), setting, hit.line)
+        for rule in rules.all_rules()
+        for hit in scan.cut_short([*rule.match, *rule.suggests])
+        if _applies(rule, scan)
+    ]
+    return found if len(found) == 1 else []
 
 
 def _applies(rule: rules.Rule, scan: Scan) -> bool:

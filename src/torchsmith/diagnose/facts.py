@@ -1,6 +1,7 @@
 """What is known about an event: its own parts, who owns what it names, and the log's configuration."""
 
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
@@ -14,6 +15,7 @@ _SEARCHED = ("file", "message", "frames", "symbol", "source")
 _IN_PROSE = ("exception", "cmake-error", "complaint")
 _REFUSED_CALL = re.compile(r"(?<![\w.])([a-z]\w+)\(\) (?:got an unexpected keyword|takes .* positional argument)")
 _TENSOR_METHOD = re.compile(r"'(?:Tensor|Parameter)' object has no attribute '(\w+)")
+_LONE_FILE = re.compile(r"(?<![^\s(])(/\S*/)(\w+)\.py\b")
 _PACKAGE = re.compile(r"(?:site|dist)-packages/(?:[^/]+\.egg/)?(\w+)")
 
 
@@ -92,8 +94,19 @@ def _about_python_name(event: Event) -> tuple[dict[str, str], owners.Span | None
     is_in_checkout = f"/{package}/" in last_file
     named = {"is_own": "yes" if package == raiser else "", "is_in_checkout": "yes" if is_in_checkout else ""}
     named["is_namesake"] = "yes" if last_file.endswith(f"/{package}.py") else ""
+    named["impostor"] = _impostor(event)
     named["family"] = owners.family_of(package, "modules")
     return {**named, "owner": package, "dotted": dotted}, owners.span_of_python_name(dotted)
+
+
+def _impostor(event: Event) -> str:
+    """A module of the standard library or a well-known package, which a lone file elsewhere has stood in for."""
+    for folder, module in _LONE_FILE.findall(f"{event.frames} {event.message[:600]}"):
+        is_standard = module in sys.stdlib_module_names and not re.search(r"/lib(64)?/python[\d.]*/(\w+/)*$", folder)
+        is_asked_for = module == event.scope or folder.endswith("-packages/")
+        if is_asked_for and (is_standard or (module == event.scope and owners.family_of(module, "modules"))):
+            return str(module)
+    return ""
 
 
 def place_of(file: str, configuration: Mapping[str, str]) -> str:

@@ -19,6 +19,7 @@ class Pattern:
     words: frozenset[bytes]
     tokens: frozenset[bytes]  # what stands between two blanks, which the words of a file's name do not
     anchors: tuple[bytes, ...]  # the stretches that appear letter for letter, the longest first
+    opening: str  # its first fixed text, unless only certain words may stand before that
 
     @functools.cached_property
     def regex(self) -> re.Pattern[str]:
@@ -47,4 +48,5 @@ def compile_pattern(text: str) -> tuple[Pattern, ...]:
     anchors = sorted(re.split(rb"[ '\"\0]", fixed), key=len, reverse=True)
     if len(anchors[0]) < 3:
         raise ValueError(f"too little fixed text in the pattern {text!r}")
-    return (Pattern(regex, frozenset(words), frozenset(tokens), tuple(filter(None, anchors))),)
+    opening = re.sub(r"^\{\w+\}", "", text).partition("{")[0]
+    return (Pattern(regex, frozenset(words), frozenset(tokens), tuple(filter(None, anchors)), opening),)

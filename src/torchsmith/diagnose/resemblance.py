@@ -20,12 +20,14 @@ TABLE = rules.FOLDER / "resemblance.txt.xz"
 BIAS = "(bias)"
 ANY_CAUSE = "(any)"  # scores above 0 for the kind of failure that has a cause here, unlike a model's own bug
 _FINDING_WEIGHT = 0.2  # beside the words, which have a length of 1 together
+_AROUND_WEIGHT = 0.6
 _ERRORS_READ, _LINES_OF_EACH, _LONGEST_LINE = 3, 6, 600
 _UPPER_FOLDERS = re.compile(r"""(?<![^\s'"])[^\s'"]*/(?=(?:[^\s/'"]+/){2}[^\s/'"])""")
 _WORD = re.compile(r"[A-Z]*[a-z][a-z+]*|[A-Z][A-Z+]*")
+_PROGRESS = re.compile(r"\[ *\d+[/%]|(?:copying|creating|adding|byte-compiling|-- Installing:) ")
 _STEM = 5
 # Chosen on the tuning reports. Below these, guesses are mostly wrong, or are made about a model's own bugs.
-_LEAST_SCORE, _LEAST_WITH_ANY = -0.5, -0.6
+_LEAST_SCORE, _LEAST_WITH_ANY = -0.65, -0.5
 _LEAST_WITHOUT_ERROR = -0.3
 # A rival needs this lead to come first, and a finding needs it to stay as sure as the rules said.
 _CLEAR_LEAD = {"possible": 0.25, "likely": 0.5}
@@ -52,20 +54,27 @@ def unmarked_trouble(scan: Scan) -> list[Evidence]:
     return [Evidence(number, text) for number, text in scan.excerpt if re.search(rules.grammar().unease, text)][:1]
 
 
-def words_of(lines: Sequence[Evidence]) -> set[str]:
+def weighted_words(errors: Sequence[str], around: Sequence[str]) -> dict[str, float]:
+    """What stands around an error counts for less, and is all there is where the error itself was cut off."""
+    own, near = words_of(errors), words_of([line for line in around if not _PROGRESS.match(line)])
+    weights = {word: _AROUND_WEIGHT / math.sqrt(len(own | near)) for word in near}
+    return weights | {word: 1 / math.sqrt(len(own)) for word in own}
+
+
+def words_of(lines: Sequence[str]) -> set[str]:
     """Words, their stems and their pairs. Numbers and the upper folders of a path differ from machine to machine."""
-    text = _UPPER_FOLDERS.sub("", "\n".join(item.text[:_LONGEST_LINE] for item in lines))
+    text = _UPPER_FOLDERS.sub("", "\n".join(line[:_LONGEST_LINE] for line in lines))
     words = [word.lower() for word in _WORD.findall(text)]
     return {*words, *(f"{word[:_STEM]}~" for word in words), *map(" ".join, itertools.pairwise(words))}
 
 
-def features(words: Collection[str], findings: Sequence[Finding]) -> dict[str, float]:
+def features(words: Mapping[str, float], findings: Sequence[Finding]) -> dict[str, float]:
     found = [f"{finding.id}:{how}" for finding in findings for how in ("found", finding.confidence)]
     found += [f"{finding.id}:first" for finding in findings[:1]]
-    return {BIAS: 1.0} | {word: 1 / math.sqrt(len(words)) for word in words} | dict.fromkeys(found, _FINDING_WEIGHT)
+    return {BIAS: 1.0, **words} | dict.fromkeys(found, _FINDING_WEIGHT)
 
 
-def preferred(words: Collection[str], findings: Sequence[Finding], conceivable: Collection[str]) -> str | None:
+def preferred(words: Mapping[str, float], findings: Sequence[Finding], conceivable: Collection[str]) -> str | None:
     """The cause to name first as a candidate, where the rules found any. None leaves the findings as they are."""
     found, first = scores(words, findings), findings[0]
     rival = max(sorted(cause for cause in conceivable if cause != first.id), key=found.__getitem__)
@@ -75,7 +84,7 @@ def preferred(words: Collection[str], findings: Sequence[Finding], conceivable: 
     return first.id if lead > -clear else None
 
 
-def guessed(words: Collection[str], conceivable: Collection[str], *, has_error: bool) -> str | None:
+def guessed(words: Mapping[str, float], conceivable: Collection[str], *, has_error: bool) -> str | None:
     """Where the rules found nothing. Text with no error is more often healthy than not, and needs a higher score."""
     found = scores(words, [])
     best = max(sorted(conceivable), key=found.__getitem__)
@@ -84,7 +93,7 @@ def guessed(words: Collection[str], conceivable: Collection[str], *, has_error: 
     return best if found[best] > _LEAST_WITHOUT_ERROR and found[ANY_CAUSE] > 0 else None
 
 
-def scores(words: Collection[str], findings: Sequence[Finding]) -> dict[str, float]:
+def scores(words: Mapping[str, float], findings: Sequence[Finding]) -> dict[str, float]:
     """For each cause, about 1 if the error is like its examples, and about -1 if not."""
     table, totals = weights(), defaultdict[str, float](float)
     for feature, value in features(words, findings).items():

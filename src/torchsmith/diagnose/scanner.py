@@ -12,6 +12,7 @@ from torchsmith.diagnose.patterns import Pattern, compile_pattern
 
 HITS_KEPT = 16  # of each pattern, at the log's start and at each of its last failed steps
 _MESSAGE_LINES = 6
+_TELLING = 12  # letters of a sentence that is cut off
 _SAMPLE = 1 << 14  # enough of a chunk to tell which of a pattern's anchors is the rarest
 _LETTERS_ONLY = bytes(byte if chr(byte).isascii() and chr(byte).isalpha() else 32 for byte in range(256))
 
@@ -75,6 +76,13 @@ class Scan:
     def retyped(self, patterns: Collection[str]) -> list[Hit]:
         """In a message, whose capitals are those of whoever passed it on."""
         return within(patterns, self.message, re.I)
+
+    def cut_short(self, patterns: Iterable[str]) -> list[Hit]:
+        """The last line, if it ends in the middle of one of these."""
+        openings = [pattern.opening for item in patterns for pattern in compile_pattern(item)]
+        beginnings = tuple(opening[:end] for opening in openings for end in range(_TELLING, len(opening)))
+        last = [(number, line) for number, line in self.closing[-1:] if line.rstrip().endswith(beginnings)]
+        return [Hit(number, line, (0, len(line)), {}, b"", b"") for number, line in last]
 
     def last_line(self, patterns: Iterable[str]) -> int:
         return max((hit.line for hit in self.hits(patterns)), default=0)

@@ -35,11 +35,15 @@ WORDINGS = {
         "ERROR: Ignored the following versions that require a different python version: 1.0 Requires-Python >=3.7,<3.10",
     ],
     "python-package-missing": [
+        "The 'mine' distribution was not found and is required by the application",
+        "  File \"/src/a.py\", line 1, in <module>\nModuleNotFoundError: No module named 'torchvision'",
         "ImportError: 'mine' must be installed to use this.",
         "ImportError: mine has not been installed.",
         '  File "/src/mine/tools/render/draw.py", line 2, in <module>\nModuleNotFoundError: No module named \'other\'',
     ],
     "requirement-unmet": [
+        "AttributeError: module 'importlib_metadata' has no attribute 'EntryPoints'",
+        "The conflict is caused by:",
         "AttributeError: type object 'mine.core.Pose' has no attribute 'identity'",
         "ERROR: mine 1.0 requires torch==1.3.1, which is not installed.",
         "ERROR: Double requirement given: numpy (already in numpy==1.19, name='numpy')",
@@ -48,6 +52,8 @@ WORDINGS = {
     "extension-not-built": [f"ModuleNotFoundError: No module named '{name}'" for name in ("spconv.core_cc", "utils.cython_nms")],
     "setuptools-too-new": ["error: invalid command 'test'", "ModuleNotFoundError: No module named 'pip.req'"],
     "install-command-wrong": [
+        "./build.sh: 30: source: not found",
+        "error: invalid value 'rocm9' for '--torch-backend <TORCH_BACKEND>'",
         "make: *** No rule to make target 'install'.  Stop.",
         "usage: setup.py [global_opts] cmd1 [cmd1_opts] [cmd2 [cmd2_opts] ...]",
         "ERROR: Can not perform a '--user' install. User site-packages are not visible in this virtualenv.",
@@ -64,20 +70,32 @@ WORDINGS = {
     ],
     "header-not-found": [f"{TORCH_HEADER}:7:10: fatal error: pybind11/pybind11.h: No such file or directory"],
     "network-unreachable": [
+        "Temporary failure resolving 'a.test'",
         "OSError: [Errno 101] Network is unreachable",
         "fatal: unable to access 'https://a.test/b.git/': Empty reply from server",
     ],
     "download-refused": ["fatal: Remote branch v9 not found in upstream origin"],
-    "build-tool-missing": ["ERROR: Cannot find command 'git' - do you have 'git' installed and in your PATH?", "tar (child): xz: Cannot exec: No such file or directory"],
-    "ninja-too-old": ["ninja: error: build.ninja:9: multiple outputs aren't (yet?) supported by depslog"],
+    "build-tool-missing": [
+        "env: 'make': No such file or directory",
+        "build.sh: line 3: /usr/local/bin/patchelf: No such file or directory",
+"ERROR: Cannot find command 'git' - do you have 'git' installed and in your PATH?", "tar (child): xz: Cannot exec: No such file or directory"],
+    "ninja-too-old": [
+        "CMake Error:\n  Ninja 1.10 or higher is required.",
+"ninja: error: build.ninja:9: multiple outputs aren't (yet?) supported by depslog"],
     "shared-library-missing": [
+        "ImportError: /env/lib/python3.11/lib-dynload/_sqlite3.cpython-311-x86_64-linux-gnu.so: undefined symbol: sqlite3_deserialize",
         "ImportError: /lib/libother.so.0: undefined symbol: ffi_call, version LIBFFI_BASE_7.0",
         "OSError: cannot load library 'libsndfile.so'",
     ],
     "cuda-too-old-for-code": ["ptxas a.ptx, line 9; error   : Unknown modifier '.m16n8k16'"],
     "package-is-an-empty-folder": ["ValueError: mine.__spec__ is None"],
-    "python-module-shadowed": ['  File "/src/timm.py", line 2, in <module>\nAttributeError: module \'timm\' has no attribute \'create\''],
-    "no-published-wheel": ["No solution found when resolving dependencies:\nhint: we only found wheels for `torch` (v2.0.1) with these tags"],
+    "python-module-shadowed": [
+        "ImportError: cannot import name 'NormalDist' from 'statistics' (/src/mine/statistics.py)",
+        "  File \"/env/lib/python3.11/site-packages/pathlib.py\", line 10, in <module>\nImportError: cannot import name 'Sequence' from 'collections'",
+'  File "/src/timm.py", line 2, in <module>\nAttributeError: module \'timm\' has no attribute \'create\''],
+    "no-published-wheel": [
+        "Could not solve for environment specs\n└─ torchaudio does not exist (perhaps a typo or a missing channel).",
+"No solution found when resolving dependencies:\nhint: we only found wheels for `torch` (v2.0.1) with these tags"],
     "driver-library-missing": ["eglInitialize() failed"],
     "gpu-too-old-for-code": ["src/a.hip:4:17: error: instruction not supported on this GPU"],
     "cuda-too-new-for-release": ['src/a.cu(4): error: identifier "float_as_int" is undefined'],
@@ -86,6 +104,19 @@ WORDINGS = {
         '  File "demo.py", line 2, in <module>\nAttributeError: \'collections.OrderedDict\' object has no attribute \'eval\'',
         '  File "demo.py", line 2, in <module>\nTypeError: forward() takes 2 positional arguments but 3 were given',
         "[W] CUDA lazy loading is not enabled",
+    ],
+    "another-package-of-that-name": [
+        "AttributeError: module 'ffmpeg' has no attribute 'input'",
+        "Exception: You tried to install \"pytorch\". The package named for PyTorch is \"torch\"",
+    ],
+    "cmake-package-not-found": [
+        "CMake Error at a.cmake:1 (message):\n  Could NOT find ZLIB (missing: ZLIB_LIBRARY)\nmake: *** No targets specified and no makefile found.  Stop.",
+    ],
+    "torch-cmake-not-found": [
+        "Add the installation prefix of \"Torch\" to CMAKE_PREFIX_PATH or set",
+    ],
+    "wheel-for-another-platform": [
+        "OSError: libc.musl-x86_64.so.1: cannot open shared object file: No such file or directory",
     ],
 }  # fmt: skip
 
@@ -97,6 +128,12 @@ def judge(text):
 @pytest.mark.parametrize(("cause", "text"), [(cause, text) for cause, texts in WORDINGS.items() for text in texts])
 def test_a_standard_message_has_its_cause(cause, text):
     assert next((finding.id for finding in judge(text).findings), None) == cause
+
+
+def test_a_download_that_pip_tried_again_is_a_cause_only_if_it_never_succeeded():
+    retry = "WARNING: Retrying (Retry(total=4)) after connection broken by 'ReadTimeoutError()': /simple/a/\n"
+    assert judge(retry + "Successfully installed a-1").findings == []
+    assert judge("Successfully installed b-1\n" + retry).findings[0].id == "network-unreachable"
 
 
 def test_an_error_that_was_only_warned_of_is_not_the_first():

@@ -15,6 +15,8 @@ _CONFIGURED, _NOT_CONFIGURED = "Configuring done", "Configuring incomplete"
 _LINES_AROUND = 12
 _TERMINATED = "compilation terminated."
 _QUOTED_INCLUDE = re.compile(r"""(?:\d+ \| *)?# *include *[<"]([^>"]+)""")
+_AFTER_CMAKE_MESSAGE = ("Call Stack", "--", "CMake Error", "CMake Warning", "CMake Deprecation", "Traceback", "make: ")
+_RETRIED, _INSTALLED = "Retrying (Retry(", "Successfully installed "
 _HANDLED = "During handling of the above exception"
 # Before 3.7, Python does not say which module lacks a name, and only the quoted line does.
 _FROM_IMPORT = re.compile(r"from (\w[\w.]*) import .*cannot import name '?(\w+)")
@@ -72,7 +74,7 @@ class Reading:
 
 
 def patterns() -> list[str]:
-    return [*rules.grammar().triggers, _OWN_RUN, _FAILED_STEP, _CONFIGURED, _NOT_CONFIGURED]
+    return [*rules.grammar().triggers, _OWN_RUN, _FAILED_STEP, _CONFIGURED, _NOT_CONFIGURED, _RETRIED, _INSTALLED]
 
 
 def read(scan: Scan) -> Reading:
@@ -84,6 +86,7 @@ def read(scan: Scan) -> Reading:
     passed = (*harmless, *_passed_over(found, scan), *_fallen_back_from(found))
     found = _crashes_placed(found)
     overcome = frozenset(item.line for event in passed for item in event.evidence)
+    overcome |= {hit.line for hit in scan.hits([_RETRIED]) if hit.line < scan.last_line([_INSTALLED])}
     reading = Reading((), overcome, _last_attempt(found, scan))
     return replace(reading, events=tuple(event for event in found if reading.counts(event.line)))
 
@@ -230,7 +233,7 @@ def _blamed(event: Event, hit: Hit) -> Event:
 
 def _cmake_message(hit: Hit) -> Iterator[Evidence]:
     for number, line in enumerate(hit.following, hit.line + 1):
-        if line.startswith(("Call Stack", "--", "CMake Error", "CMake Warning", "CMake Deprecation", "Traceback")):
+        if line.startswith(_AFTER_CMAKE_MESSAGE):
             return
         if line:
             yield Evidence(number, line)

@@ -7,7 +7,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import IO
 
-from torchsmith.diagnose import advice, clashes, configuration, cut_off, events, facts, resemblance, rules, scanner
+from torchsmith.diagnose import (
+    advice,
+    clashes,
+    configuration,
+    cut_off,
+    events,
+    facts,
+    resemblance,
+    rules,
+    scanner,
+    text,
+)
 from torchsmith.diagnose.events import Event, Reading
 from torchsmith.diagnose.findings import Confidence, Diagnosis, Evidence, Failure, Finding
 from torchsmith.diagnose.scanner import Scan
@@ -64,7 +75,7 @@ def apply_rules(stream: IO[bytes]) -> Judgement:
     if first and not matches:
         hearsay = _all_matches(scan, events.with_closing_words(reading, scan), setting)
         matches = [replace(match, confidence="possible") for match in hearsay]
-    if all(match.depth == "symptom" for match in matches):
+    if all(match.confidence == "possible" for match in matches):
         matches += _cut_short(scan, setting)
     matches = _doubting_rivals(_doubting_cascades(_doubting_warnings(matches, reading), reading), first)
     findings = list(_ranked(matches))
@@ -104,14 +115,13 @@ def _all_matches(scan: Scan, reading: Reading, setting: Mapping[str, str]) -> li
 
 
 def _cut_short(scan: Scan, setting: Mapping[str, str]) -> list[_Match]:
-    """The cause whose sentence the log breaks off in, if only one has a sentence that begins so."""
-    found = [
-        _Match(rule, "possible", rule.depth, Evidence(hit.line, hit.text), setting, hit.line)
-        for rule in rules.all_rules()
-        for hit in scan.cut_short([*rule.match, *rule.suggests])
-        if _applies(rule, scan)
-    ]
-    return found if len(found) == 1 else []
+    """The cause whose sentence the log breaks off in, unless another's begins the same way."""
+    begun = [(scan.letters_begun([*rule.match, *rule.suggests]), rule) for rule in rules.all_rules()]
+    (letters, rule), (rivals_letters, _), *_ = sorted(begun, key=lambda item: -item[0])
+    if letters == rivals_letters or not _applies(rule, scan):
+        return []
+    number, line = scan.closing[-1]
+    return [_Match(rule, "possible", "root", Evidence(number, text.unwrapped(line)), setting, number)]
 
 
 def _applies(rule: rules.Rule, scan: Scan) -> bool:

@@ -27,10 +27,10 @@ _WORD = re.compile(r"[A-Z]*[a-z][a-z+]*|[A-Z][A-Z+]*")
 _PROGRESS = re.compile(r"\[ *\d+[/%]|(?:copying|creating|adding|byte-compiling|-- Installing:) ")
 _STEM = 5
 # Chosen on the tuning reports. Below these, guesses are mostly wrong, or are made about a model's own bugs.
-_LEAST_SCORE, _LEAST_WITH_ANY = -0.65, -0.5
+_LEAST_SCORE, _LEAST_WITH_ANY = -0.65, -0.6
 _LEAST_WITHOUT_ERROR = -0.3
 # A rival needs this lead to come first, and a finding needs it to stay as sure as the rules said.
-_CLEAR_LEAD = {"possible": 0.25, "likely": 0.5}
+_CLEAR_LEAD = {"possible": 0.4, "likely": 0.5}
 
 
 def lines_read(scan: Scan, reading: Reading, *, is_troubled: bool) -> list[Evidence]:

@@ -77,12 +77,12 @@ class Scan:
         """In a message, whose capitals are those of whoever passed it on."""
         return within(patterns, self.message, re.I)
 
-    def cut_short(self, patterns: Iterable[str]) -> list[Hit]:
-        """The last line, if it ends in the middle of one of these."""
+    def letters_begun(self, patterns: Iterable[str]) -> int:
+        """How far the last line gets into one of these before it ends, or 0 if that is too little to tell."""
+        last = self.closing[-1][1].rstrip() if self.closing else ""
         openings = [pattern.opening for item in patterns for pattern in compile_pattern(item)]
-        beginnings = tuple(opening[:end] for opening in openings for end in range(_TELLING, len(opening)))
-        last = [(number, line) for number, line in self.closing[-1:] if line.rstrip().endswith(beginnings)]
-        return [Hit(number, line, (0, len(line)), {}, b"", b"") for number, line in last]
+        ends = (end for opening in openings for end in range(_TELLING, len(opening)) if last.endswith(opening[:end]))
+        return max(ends, default=0)
 
     def last_line(self, patterns: Iterable[str]) -> int:
         return max((hit.line for hit in self.hits(patterns)), default=0)

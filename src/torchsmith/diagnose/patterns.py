@@ -10,6 +10,7 @@ import re
 from dataclasses import dataclass
 
 _HOLE = re.compile(r"\{(\.\.\.|\w*)(?::([^{}]*))?\}")
+_RUN = re.compile(r"(\\S|\[\^[^]]+\])[+*][^|]*$")
 _CHOICE = re.compile(r"\{:([\w :]+(?:\|[\w :]+)+)\}")
 
 
@@ -39,6 +40,8 @@ def compile_pattern(text: str) -> tuple[Pattern, ...]:
         regex += re.sub(r"['\"]", "['\"]", r"\s+".join(map(re.escape, literal.split(" "))))
         if hole:
             name, body = hole[1], hole[2] or r"""[^\s'"]+"""
+            if not regex and name != "..." and (run := _RUN.match(body)):
+                regex = f"(?<!{run[1]})"  # Or the search would try every letter of a long path as the start.
             regex += ".*?" if name == "..." else f"(?P<{name}>{body})" if name else f"(?:{body})"
             position = hole.end()
     fixed = "\0".join(literals).encode()

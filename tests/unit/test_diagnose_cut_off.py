@@ -58,6 +58,11 @@ def test_code_without_a_traceback_and_a_few_common_words_are_no_cause(text):
     assert judge(text).findings == []
 
 
+def test_a_whole_line_that_ends_in_the_first_words_of_another_message_is_not_cut_off():
+    assert judge("OSError: PortAudio library not found").findings[0].id == "shared-library-missing"
+    assert judge("rmdir: failed to remove 'plots': Directory not empty").findings == []
+
+
 @given(st.integers(0, 60))
 def test_wherever_a_failed_import_is_cut_nothing_else_is_stated_as_likely(kept):
     text = FRAME + "    import xatlas\n" + "ModuleNotFoundError: No module named 'xatlas'"[:kept]

@@ -61,6 +61,7 @@ def test_an_error_that_no_rule_knows_gets_a_candidate_wherever_it_stands(error, 
     "text",
     [
         "Successfully installed torch-2.6.0",
+        "adding 'torch/include/pybind11/detail/init.h'\nadding 'torch/include/ATen/ops/bitwise_not.h'",
         "[7/9] Building CXX object c10/CMakeFiles/c10.dir/util/Exception.cpp.o",
         PROGRESS + "ninja: build stopped: subcommand failed.",
         "RuntimeError: The size of tensor a (3) must match the size of tensor b (5) at non-singleton dimension 1",

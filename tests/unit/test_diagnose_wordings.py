@@ -9,6 +9,9 @@ from torchsmith.diagnose import explain
 
 TORCH_HEADER = "/env/lib/python3.11/site-packages/torch/include/torch/csrc/utils/pybind.h"
 WORDINGS = {
+    "extension-built-against-other-torch": [
+        "ImportError: /env/site-packages/mine/_C.so: undefined symbol: \n_ZN6caffe28TypeMeta21_typeMetaDataInstanceIdEEPKNS_6detail12TypeMetaDataEv",
+    ],
     "companion-newer-than-torch": [
         "AttributeError: 'Tensor' object has no attribute 'tile'",
         "TypeError: __init__() got an unexpected keyword argument 'persistent_workers'",
@@ -35,6 +38,7 @@ WORDINGS = {
         "ERROR: Ignored the following versions that require a different python version: 1.0 Requires-Python >=3.7,<3.10",
     ],
     "python-package-missing": [
+        "  File \"/src/ui/extensions/mine/scripts/a.py\", line 4, in <module>\nModuleNotFoundError: No module named 'insightface'",
         "The 'mine' distribution was not found and is required by the application",
         "  File \"/src/a.py\", line 1, in <module>\nModuleNotFoundError: No module named 'torchvision'",
         "ImportError: 'mine' must be installed to use this.",
@@ -42,6 +46,7 @@ WORDINGS = {
         '  File "/src/mine/tools/render/draw.py", line 2, in <module>\nModuleNotFoundError: No module named \'other\'',
     ],
     "requirement-unmet": [
+        "error: sympy 1.14.0 is installed but sympy==1.13.1 is required by {'torch'}",
         "AttributeError: module 'importlib_metadata' has no attribute 'EntryPoints'",
         "The conflict is caused by:",
         "AttributeError: type object 'mine.core.Pose' has no attribute 'identity'",
@@ -49,9 +54,14 @@ WORDINGS = {
         "ERROR: Double requirement given: numpy (already in numpy==1.19, name='numpy')",
         "ModuleNotFoundError: No module named 'spconv.pytorch'",
     ],
-    "extension-not-built": [f"ModuleNotFoundError: No module named '{name}'" for name in ("spconv.core_cc", "utils.cython_nms")],
+    "extension-not-built": [
+        "ModuleNotFoundError: No module named 'mine._CXX'",
+        "NameError: name '_mine' is not defined",
+        *(f"ModuleNotFoundError: No module named '{name}'" for name in ("spconv.core_cc", "utils.cython_nms")),
+    ],
     "setuptools-too-new": ["error: invalid command 'test'", "ModuleNotFoundError: No module named 'pip.req'"],
     "install-command-wrong": [
+        "    pip install mine\n        ^\nSyntaxError: invalid syntax",
         "./build.sh: 30: source: not found",
         "error: invalid value 'rocm9' for '--torch-backend <TORCH_BACKEND>'",
         "make: *** No rule to make target 'install'.  Stop.",
@@ -78,10 +88,12 @@ WORDINGS = {
     "build-tool-missing": [
         "env: 'make': No such file or directory",
         "build.sh: line 3: /usr/local/bin/patchelf: No such file or directory",
-"ERROR: Cannot find command 'git' - do you have 'git' installed and in your PATH?", "tar (child): xz: Cannot exec: No such file or directory"],
+        "ERROR: Cannot find command 'git' - do you have 'git' installed and in your PATH?", "tar (child): xz: Cannot exec: No such file or directory",
+    ],
     "ninja-too-old": [
         "CMake Error:\n  Ninja 1.10 or higher is required.",
-"ninja: error: build.ninja:9: multiple outputs aren't (yet?) supported by depslog"],
+        "ninja: error: build.ninja:9: multiple outputs aren't (yet?) supported by depslog",
+    ],
     "shared-library-missing": [
         "ImportError: /env/lib/python3.11/lib-dynload/_sqlite3.cpython-311-x86_64-linux-gnu.so: undefined symbol: sqlite3_deserialize",
         "ImportError: /lib/libother.so.0: undefined symbol: ffi_call, version LIBFFI_BASE_7.0",
@@ -92,15 +104,18 @@ WORDINGS = {
     "python-module-shadowed": [
         "ImportError: cannot import name 'NormalDist' from 'statistics' (/src/mine/statistics.py)",
         "  File \"/env/lib/python3.11/site-packages/pathlib.py\", line 10, in <module>\nImportError: cannot import name 'Sequence' from 'collections'",
-'  File "/src/timm.py", line 2, in <module>\nAttributeError: module \'timm\' has no attribute \'create\''],
+        '  File "/src/timm.py", line 2, in <module>\nAttributeError: module \'timm\' has no attribute \'create\'',
+    ],
     "no-published-wheel": [
         "Could not solve for environment specs\n└─ torchaudio does not exist (perhaps a typo or a missing channel).",
-"No solution found when resolving dependencies:\nhint: we only found wheels for `torch` (v2.0.1) with these tags"],
+        "No solution found when resolving dependencies:\nhint: we only found wheels for `torch` (v2.0.1) with these tags",
+    ],
     "driver-library-missing": ["eglInitialize() failed"],
     "gpu-too-old-for-code": ["src/a.hip:4:17: error: instruction not supported on this GPU"],
     "cuda-too-new-for-release": ['src/a.cu(4): error: identifier "float_as_int" is undefined'],
     "torchvision-built-against-other-torch": ["Failed to load image Python extension: undefined symbol: _ZN3c106detail4goneEv"],
     None: [
+        "pycuda._driver.MemoryError: cuMemAlloc failed: out of memory",
         '  File "demo.py", line 2, in <module>\nAttributeError: \'collections.OrderedDict\' object has no attribute \'eval\'',
         '  File "demo.py", line 2, in <module>\nTypeError: forward() takes 2 positional arguments but 3 were given',
         "[W] CUDA lazy loading is not enabled",

@@ -165,6 +165,8 @@ def _fallen_back_from(found: list[Event]) -> Iterator[Event]:
 
 def _parse(hit: Hit) -> Event | None:
     line = text.unwrapped(hit.whole)
+    if line.endswith("undefined symbol:"):  # rich puts a long name on a line of its own.
+        line = " ".join([line, *hit.next_lines[:1]])
     event = _first_form(rules.grammar().lines, line, Event("complaint", (Evidence(hit.line, hit.text),), message=line))
     if event is None:
         return _missing_include(hit) if line == _TERMINATED else None

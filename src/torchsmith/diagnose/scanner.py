@@ -13,6 +13,7 @@ from torchsmith.diagnose.patterns import Pattern, compile_pattern
 HITS_KEPT = 16  # of each pattern, at the log's start and at each of its last failed steps
 _MESSAGE_LINES = 6
 _TELLING = 12  # letters of a sentence that is cut off
+_SENTENCE_START = re.compile(r"""^|[:.] +|-- |['"]""")
 _SAMPLE = 1 << 14  # enough of a chunk to tell which of a pattern's anchors is the rarest
 _LETTERS_ONLY = bytes(byte if chr(byte).isascii() and chr(byte).isalpha() else 32 for byte in range(256))
 
@@ -79,10 +80,14 @@ class Scan:
 
     def letters_begun(self, patterns: Iterable[str]) -> int:
         """How far the last line gets into one of these before it ends, or 0 if that is too little to tell."""
-        last = self.closing[-1][1].rstrip() if self.closing else ""
+        last = self.closing[-1][1].strip() if self.closing else ""
+        tails = [last[start.end() :] for start in _SENTENCE_START.finditer(last) if len(last) - start.end() >= _TELLING]
         openings = [pattern.opening for item in patterns for pattern in compile_pattern(item)]
-        ends = (end for opening in openings for end in range(_TELLING, len(opening)) if last.endswith(opening[:end]))
-        return max(ends, default=0)
+        # Words that end at a colon are a whole phrase, which other messages have too.
+        begun = (
+            tail for tail in tails for whole in openings if whole.startswith(tail) and whole[len(tail) :][:1] not in ":"
+        )
+        return max(map(len, begun), default=0)
 
     def last_line(self, patterns: Iterable[str]) -> int:
         return max((hit.line for hit in self.hits(patterns)), default=0)

@@ -151,6 +151,20 @@ def test_a_download_that_pip_tried_again_is_a_cause_only_if_it_never_succeeded()
     assert judge("Successfully installed b-1\n" + retry).findings[0].id == "network-unreachable"
 
 
+@pytest.mark.parametrize(
+    "passing",
+    [
+        "warning: spurious network error (2 tries remaining): failed to connect to a.test: Connection timed out",
+        "The authenticity of host 'a.test' can't be established.",
+        'WARNING: Target "mine" requests linking to directory "/opt/lib".',
+    ],
+)
+@pytest.mark.parametrize("ending", ["Successfully installed a-1", "[100%] Built target mine"])
+def test_a_sentence_that_only_suggests_a_cause_means_nothing_if_the_build_succeeded(passing, ending):
+    log = "step\n" * 400 + passing
+    assert judge(log).findings and judge(f"{log}\n{ending}").findings == []
+
+
 def test_an_error_that_was_only_warned_of_is_not_the_first():
     warning = "WARNING 01-02 03:04:05 [ops.py:20] Failed to import: ModuleNotFoundError(\"No module named 'mine._C'\")"
     judged = judge(f"{warning}\nModuleNotFoundError: No module named 'other'")

@@ -61,6 +61,7 @@ class Reading:
     events: tuple[Event, ...]
     overcome: frozenset[int]  # lines of errors that the build went on from
     start: int  # what came before this line was tried again
+    has_succeeded: bool = False
 
     @property
     def first_error(self) -> Event | None:
@@ -88,7 +89,9 @@ def read(scan: Scan) -> Reading:
     overcome = frozenset(item.line for event in passed for item in event.evidence)
     overcome |= {hit.line for hit in scan.hits([_RETRIED]) if hit.line < scan.last_line([_INSTALLED])}
     reading = Reading((), overcome, _last_attempt(found, scan))
-    return replace(reading, events=tuple(event for event in found if reading.counts(event.line)))
+    counted = tuple(event for event in found if reading.counts(event.line))
+    ends_well = any(re.search(rules.grammar().success, text.unwrapped(line)) for _, line in scan.closing[-1:])
+    return replace(reading, events=counted, has_succeeded=ends_well and not counted)
 
 
 def with_closing_words(reading: Reading, scan: Scan) -> Reading:

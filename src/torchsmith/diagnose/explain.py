@@ -158,7 +158,7 @@ def _matches(
     said += [(hit, rule.confidence) for hit in ([] if said else _in_cmake_messages(rule.match, reading))]
     doubtful = scan.hits(rule.suggests) or _in_cmake_messages(rule.suggests, reading)
     doubtful += [] if said else scan.retyped(rule.match)
-    said += [(hit, "possible") for hit in doubtful]
+    said += [(hit, "possible") for hit in doubtful if not reading.has_succeeded]
     if not any(event.is_primary and not event.is_bare for event in reading.events):
         said += [(hit, "possible") for hit in scan.hits(rule.hints)]
     for hit, confidence in said:

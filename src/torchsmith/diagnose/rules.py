@@ -83,6 +83,7 @@ class Grammar:
     harmless: tuple[str, ...]
     distress: str
     unease: str
+    success: str
     origins: Mapping[str, str]
     lines: tuple[Wording, ...]
     compiler_messages: tuple[Wording, ...]

@@ -87,7 +87,8 @@ def read(scan: Scan) -> Reading:
     passed = (*harmless, *_passed_over(found, scan), *_fallen_back_from(found))
     found = _crashes_placed(found)
     overcome = frozenset(item.line for event in passed for item in event.evidence)
-    overcome |= {hit.line for hit in scan.hits([_RETRIED]) if hit.line < scan.last_line([_INSTALLED])}
+    installed = scan.last_line([_INSTALLED])
+    overcome |= {hit.line for hit in scan.hits([_RETRIED]) if hit.line < installed}
     reading = Reading((), overcome, _last_attempt(found, scan))
     counted = tuple(event for event in found if reading.counts(event.line))
     ends_well = any(re.search(rules.grammar().success, text.unwrapped(line)) for _, line in scan.closing[-1:])
@@ -136,8 +137,7 @@ def _bare(number: int, line: str) -> Event:
     return (
         _first_form(grammar.compiler_messages, event.message, replace(event, stage="compile"))
         or _first_form(grammar.cmake_messages, event.message, event)
-        or _first_form(grammar.exception_messages, event.message, event)
-        or event
+        or with_names(event)
     )
 
 

@@ -57,7 +57,7 @@ def unmarked_trouble(scan: Scan) -> list[Evidence]:
 def weighted_words(errors: Sequence[str], around: Sequence[str]) -> dict[str, float]:
     """What stands around an error counts for less, and is all there is where the error itself was cut off."""
     own, near = words_of(errors), words_of([line for line in around if not _PROGRESS.match(line)])
-    weights = {word: _AROUND_WEIGHT / math.sqrt(len(own | near)) for word in near}
+    weights = dict.fromkeys(near, _AROUND_WEIGHT / math.sqrt(len(own | near))) if near else {}
     return weights | {word: 1 / math.sqrt(len(own)) for word in own}
 
 

@@ -1,5 +1,6 @@
 """Finds patterns in a log of any size, and keeps the first and the last few hits of each."""
 
+import functools
 import itertools
 import re
 from collections import defaultdict
@@ -31,11 +32,11 @@ class Hit:
     def text(self) -> str:
         return text.unwrapped(self.whole[max(0, self.span[0] - 250) : self.span[1] + 350])
 
-    @property
+    @functools.cached_property
     def preceding(self) -> list[str]:
         return [text.unwrapped(line) for line in self.before.decode(errors="replace").split("\n")]
 
-    @property
+    @functools.cached_property
     def following(self) -> list[str]:
         return [text.unwrapped(line) for line in self.after.decode(errors="replace").split("\n")[1:16]]
 
@@ -80,17 +81,23 @@ class Scan:
 
     def letters_begun(self, patterns: Iterable[str]) -> int:
         """How far the last line gets into one of these before it ends, or 0 if that is too little to tell."""
-        last = self.closing[-1][1].strip() if self.closing else ""
-        tails = [last[start.end() :] for start in _SENTENCE_START.finditer(last) if len(last) - start.end() >= _TELLING]
         openings = [pattern.opening for item in patterns for pattern in compile_pattern(item)]
-        # Words that end at a colon are a whole phrase, which other messages have too.
-        begun = (
-            tail for tail in tails for whole in openings if whole.startswith(tail) and whole[len(tail) :][:1] not in ":"
-        )
+        begun = (tail for tail in self._tails for opening in openings if _breaks_off(opening, tail))
         return max(map(len, begun), default=0)
+
+    @functools.cached_property
+    def _tails(self) -> list[str]:
+        """The last line, from each place where a sentence may start."""
+        last = self.closing[-1][1].strip() if self.closing else ""
+        return [last[start.end() :] for start in _SENTENCE_START.finditer(last) if len(last) - start.end() >= _TELLING]
 
     def last_line(self, patterns: Iterable[str]) -> int:
         return max((hit.line for hit in self.hits(patterns)), default=0)
+
+
+def _breaks_off(opening: str, tail: str) -> bool:
+    """Words that end at a colon are a whole phrase, which other messages have too."""
+    return opening.startswith(tail) and opening[len(tail) :][:1] not in ("", ":")
 
 
 def within(patterns: Collection[str], lines: Iterable[tuple[int, str]], flags: int = 0) -> list[Hit]:
